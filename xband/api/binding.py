@@ -1,0 +1,36 @@
+"""Steps that the labelled functions share: binding arguments to the data, and posing the question."""
+
+from typing import Any
+
+import numpy as np
+
+from xband.engine import Panel
+from xband.inference.band import Question, check_side
+from xband.labels.layout import Layout
+from xband.labels.source import LabelledSource
+from xband.protocols import Argument, Ints
+from xband.validation import check_level
+
+
+def cluster_codes(source: LabelledSource, cluster: Argument) -> Ints:
+    """Each row's cluster, numbered from 0 in the order of the labels."""
+    groups = source.groups(cluster, "cluster")
+    if unlabelled := int(np.count_nonzero(groups.codes < 0)):
+        raise ValueError(
+            f"cluster is missing for {unlabelled} of {source.rows} rows. Label them, or drop them."
+        )
+    if len(groups.labels) < 2:
+        raise ValueError(
+            "cluster has one label, and one cluster says nothing about the error. Use two or more."
+        )
+    return groups.codes
+
+
+def question_for(layout: Layout, level: float, side: str) -> Question:
+    return Question(check_level(level), check_side(side), layout.joint_estimands)
+
+
+def with_null(panel: Panel, layout: Layout, null: Any, default: float | None) -> Panel:
+    """The panel with the constant "null": NaN where nothing is tested."""
+    value = default if null is None else null
+    return panel.with_constants(null=layout.constant(np.nan if value is None else value, "null"))

@@ -1,0 +1,3 @@
+"""Public names: distributions."""
+
+__all__: list[str] = []

@@ -1,0 +1,3 @@
+"""Public names: influence."""
+
+__all__: list[str] = []

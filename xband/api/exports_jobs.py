@@ -1,0 +1,3 @@
+"""Public names: jobs."""
+
+__all__: list[str] = []

@@ -1,0 +1,3 @@
+"""Public names: models."""
+
+__all__: list[str] = []

@@ -1,0 +1,3 @@
+"""Public names: resampling."""
+
+__all__: list[str] = []

@@ -1,0 +1,128 @@
+"""Work on a panel in memory: a whole NumPy input, or one Dask chunk."""
+
+import functools
+import math
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from xband import options
+from xband.engine.panel import Panel, Tile, cut
+from xband.numerics.threads import spans, thread_each, thread_map
+from xband.protocols import FamilyMethod, Field, Fields
+
+# Below this much work, starting threads costs more than it saves.
+SMALLEST_SHARED_BYTES = 4 * 2**20
+
+
+def tile_cells(cells: int, cell_bytes: int) -> int:
+    """How many cells a tile may hold, so that it fits a block and all threads get an equal share."""
+    settings = options.current()
+    count = math.ceil(cells * cell_bytes / settings.block_bytes)
+    if cells * cell_bytes > SMALLEST_SHARED_BYTES:
+        count = math.ceil(count / settings.threads) * settings.threads
+    return math.ceil(cells / max(count, 1))
+
+
+def _allocate(outputs: Mapping[str, Field], shape: Sequence[int], lead: Sequence[int] = ()) -> Fields:
+    return {name: np.empty((*lead, *out.shape, *shape), out.dtype) for name, out in outputs.items()}
+
+
+def _store(results: Fields, tile: Tile, part: Fields, lead: Sequence[slice] = ()) -> None:
+    for name, result in results.items():
+        target = result[(*lead, ..., *tile)]
+        target[...] = np.reshape(part[name], target.shape)
+
+
+def map_cells(
+    panel: Panel,
+    *shared: Any,
+    function: Callable[..., Fields],
+    outputs: Mapping[str, Field],
+    cell_bytes: int,
+    axes: Sequence[int] | None = None,
+) -> Fields:
+    results = _allocate(outputs, panel.shape)
+    tiles = panel.tiles(tile_cells(panel.cells, cell_bytes), axes)
+    thread_each(lambda tile: _store(results, tile, function(panel[tile], *shared)), tiles)
+    return results
+
+
+def map_replicates(
+    panel: Panel,
+    replicates: Sequence[int],
+    *shared: Any,
+    function: Callable[..., Fields],
+    outputs: Mapping[str, Field],
+    cell_bytes: int,
+    draw_bytes: int,
+    replicate_bytes: int,
+) -> Fields:
+    first, count = int(replicates[0]), len(replicates)
+    results = _allocate(outputs, panel.shape, [count])
+    settings = options.current()
+    # A tile leaves room for enough replicates to pay for reading and preparing its cells.
+    width = min(panel.cells, max(1, settings.block_bytes // (cell_bytes + min(count, 256) * draw_bytes)))
+    tiles = panel.tiles(width)
+    each = width * draw_bytes + replicate_bytes
+    depth = max(settings.block_bytes - width * cell_bytes, settings.block_bytes // 2) // each
+    if len(tiles) < 4 * settings.threads and count * each > SMALLEST_SHARED_BYTES:
+        depth = min(depth, math.ceil(count / settings.threads))
+
+    def run(job: tuple[Tile, range]) -> None:
+        tile, span = job
+        part = function(panel[tile], range(first + span.start, first + span.stop), *shared)
+        _store(results, tile, part, [slice(span.start, span.stop)])
+
+    thread_each(run, [(tile, span) for tile in tiles for span in spans(count, depth)])
+    return results
+
+
+def whole_families(block: Panel, *, method: FamilyMethod) -> Fields:
+    """Every step at once, on a block that holds whole families."""
+    learnt = method.learn(block.thinned(method.sample_cells)) if method.sample_cells else None
+    return method.finish(*method.measure(block, learnt))
+
+
+def _families(shape: Sequence[int], family_axes: int) -> list[Tile]:
+    return cut(shape, 1, range(family_axes))
+
+
+def learn_each(sample: Panel, *, function: Callable[[Panel], Any]) -> list[Any]:
+    return list(
+        thread_map(lambda family: function(sample[family]), _families(sample.shape, sample.family_axes))
+    )
+
+
+Measured = list[list[tuple[Tile, Fields]]]
+
+
+def measure_each(
+    panel: Panel, learnt: Sequence[Any] | None = None, *, method: FamilyMethod
+) -> tuple[Measured, list[Any]]:
+    """For each family: what was measured in each of its tiles, and the panel's share of its summary."""
+
+    def measure(tile: Tile, members: Panel, prior: Any) -> tuple[Fields, Any]:
+        return method.measure(members[tile], prior)
+
+    measured: Measured = []
+    summaries = []
+    for number, family in enumerate(_families(panel.shape, panel.family_axes)):
+        members = panel[family]
+        tiles = members.tiles(tile_cells(members.cells, method.cell_bytes))
+        step = functools.partial(measure, members=members, prior=learnt[number] if learnt else None)
+        parts, summary = [], None
+        for tile, (fields, share) in zip(tiles, thread_map(step, tiles), strict=True):
+            parts.append((family[: panel.family_axes] + tile[panel.family_axes :], fields))
+            summary = share if summary is None else method.merge(summary, share)
+        measured.append(parts)
+        summaries.append(summary)
+    return measured, summaries
+
+
+def finish_each(measured: Measured, summaries: Sequence[Any], *, method: FamilyMethod) -> Fields:
+    jobs = [(*part, summary) for parts, summary in zip(measured, summaries, strict=True) for part in parts]
+    results = _allocate(method.outputs, [piece.stop for piece in jobs[-1][0]])
+    thread_each(lambda job: _store(results, job[0], method.finish(job[1], job[2])), jobs)
+    return results

@@ -1,0 +1,118 @@
+"""Dask graphs whose tasks are the eager engine, run on one chunk each."""
+
+import functools
+import math
+import operator
+import uuid
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import dask.array as da
+import numpy as np
+
+from xband import options
+from xband.engine.chunks import after, whole_series
+from xband.engine.panel import Panel
+from xband.protocols import Array, Field
+
+Indexed = tuple[Array, tuple[str, ...]]
+
+
+@dataclass(frozen=True)
+class _Task:
+    """Calls a function under the options that were in force when the graph was built."""
+
+    function: Callable[..., Any]
+    settings: options.Options
+
+    def __call__(self, *arguments: Any) -> Any:
+        with options.local(self.settings):
+            return self.function(*arguments)
+
+
+def _only(nested: Any) -> Any:
+    while isinstance(nested, list):
+        (nested,) = nested
+    return nested
+
+
+def _on_panel(function: Callable[..., Any], empty: Panel, channels: int, *arguments: Any) -> Any:
+    arrays = channels + len(empty.constants)
+    parts = [np.asarray(_only(argument)) for argument in arguments[:arrays]]
+    constants = dict(zip(empty.constants, parts[channels:], strict=True))
+    return function(
+        replace(empty, channels=tuple(parts[:channels]), constants=constants), *arguments[arrays:]
+    )
+
+
+def blockwise(label: str, function: Callable[..., Any], index: Sequence[str], *inputs: Indexed) -> Indexed:
+    """One task per chunk. Its result is any Python object, which only other tasks look at."""
+    blocks = {i: n for array, indices in inputs for i, n in zip(indices, array.numblocks, strict=True)}
+    settings = options.current()
+    threads = max(1, settings.threads // math.prod(blocks[i] for i in index))
+    task = _Task(function, replace(settings, threads=threads, progress=False))
+    return _layer(label, task, index, inputs, object, {}), tuple(index)
+
+
+def _layer(
+    label: str,
+    function: Any,
+    index: Sequence[str],
+    inputs: Sequence[Indexed],
+    dtype: Any,
+    new: Mapping[str, int],
+) -> Array:
+    return da.blockwise(
+        function,
+        tuple(index),
+        *[item for pair in inputs for item in pair],
+        name=f"xband-{label}-{uuid.uuid4().hex}",
+        new_axes=dict(new),
+        align_arrays=False,
+        meta=np.empty((0,) * len(index), dtype),
+    )
+
+
+def cell_index(panel: Panel) -> tuple[str, ...]:
+    return tuple(f"cell{axis}" for axis in range(len(panel.shape)))
+
+
+def on_chunks(
+    label: str, function: Callable[..., Any], panel: Panel, index: Sequence[str], *extras: Indexed
+) -> Indexed:
+    """``function(chunk of the panel, *extras)`` for a panel whose series are whole."""
+    cells = cell_index(panel)
+    rows = tuple(f"row{axis}" for axis in range(panel.row_axes))
+    inputs = [(channel, rows + cells) for channel in panel.channels]
+    inputs += [(constant, (f"constant-{name}", *cells)) for name, constant in panel.constants.items()]
+    empty = replace(panel, channels=(), constants=dict.fromkeys(panel.constants))
+    task = functools.partial(_on_panel, function, empty, len(panel.channels))
+    return blockwise(label, task, index, *inputs, *extras)
+
+
+def unpack(results: Indexed, outputs: Mapping[str, Field], lead: int = 0) -> dict[str, Array]:
+    """One array for each field of the mappings that tasks return."""
+    index, arrays = results[1], {}
+    for name, out in outputs.items():
+        new = {f"out{axis}": size for axis, size in enumerate(out.shape)}
+        order = (*index[:lead], *new, *index[lead:])
+        arrays[name] = _layer(name, operator.itemgetter(name), order, [results], out.dtype, new)
+    return arrays
+
+
+def prepared(panel: Panel, shared: Sequence[Indexed] = (), whole_axes: Sequence[int] = ()) -> Panel:
+    """The panel with whole series in each chunk, read only once the ``shared`` values are ready."""
+    return whole_series(after(panel, [array for array, _ in shared]), whole_axes)
+
+
+def replicate_numbers(replicates: int, block: int) -> Indexed:
+    return da.arange(replicates, chunks=block), ("replicate",)
+
+
+def merge_shares(merge: Callable[[Any, Any], Any], depth: int, nested: Any) -> list[Any]:
+    """Merge, family by family, the lists of shares that lie ``depth`` lists deep."""
+    if depth == 0:
+        return nested
+    parts = [merge_shares(merge, depth - 1, part) for part in nested]
+    return [functools.reduce(merge, shares) for shares in zip(*parts, strict=True)]

@@ -1,0 +1,155 @@
+"""The unlabelled input of a call, and how it is cut into tiles."""
+
+import itertools
+import math
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from xband.numerics.threads import spans
+from xband.protocols import Array, Floats, Ints
+
+Tile = tuple[slice, ...]
+
+
+def is_lazy(array: Array) -> bool:
+    return hasattr(array, "__dask_graph__")
+
+
+def stack(arrays: Sequence[Array], axis: int) -> Array:
+    """``numpy.stack`` that copies nothing until a part is read."""
+    if any(map(is_lazy, arrays)):
+        return np.stack(arrays, axis)
+    return _Stack(tuple(arrays), axis)
+
+
+@dataclass(frozen=True)
+class _Stack:
+    parts: tuple[NDArray[Any], ...]
+    axis: int
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        shape = self.parts[0].shape
+        return (*shape[: self.axis], len(self.parts), *shape[self.axis :])
+
+    @property
+    def strides(self) -> tuple[int, ...]:
+        strides = self.parts[0].strides
+        return (*strides[: self.axis], 2**62, *strides[self.axis :])
+
+    def __getitem__(self, index: Tile) -> Array:
+        index = (*index, *[slice(None)] * (len(self.shape) - len(index)))
+        inner = index[: self.axis] + index[self.axis + 1 :]
+        parts = tuple(part[inner] for part in self.parts[index[self.axis]])
+        return np.expand_dims(parts[0], self.axis) if len(parts) == 1 else _Stack(parts, self.axis)
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> NDArray[Any]:
+        return np.stack(self.parts, self.axis, dtype=dtype)
+
+
+@dataclass(frozen=True, eq=False)
+class Panel:
+    """Series on a grid of cells. A panel of NumPy arrays is the ``Block`` that tasks receive."""
+
+    channels: tuple[Array, ...]  # each (*row axes, *cell axes)
+    constants: Mapping[str, Array] = field(default_factory=dict)  # each (m, *cell axes)
+    row_axes: int = 1
+    joint_axes: int = 0  # this many trailing cell axes run within a family
+    order: Ints | None = None  # the rows in time order, if they are not stored so
+
+    @property
+    def lazy(self) -> bool:
+        return any(map(is_lazy, (*self.channels, *self.constants.values())))
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return self.channels[0].shape[self.row_axes :]
+
+    @property
+    def family_axes(self) -> int:
+        return len(self.shape) - self.joint_axes
+
+    @property
+    def rows(self) -> int:
+        return math.prod(self.channels[0].shape[: self.row_axes])
+
+    @property
+    def cells(self) -> int:
+        return math.prod(self.shape)
+
+    @property
+    def families(self) -> int:
+        return math.prod(self.shape[: self.family_axes])
+
+    @property
+    def members(self) -> int:
+        return math.prod(self.shape[self.family_axes :])
+
+    def read(self, rows: slice = slice(None)) -> Floats:
+        parts = [self._read(channel, rows) for channel in self.channels]
+        values = parts[0][None] if len(parts) == 1 else np.stack(parts)
+        values.flags.writeable = False
+        return values
+
+    def _read(self, channel: Array, rows: slice) -> Floats:
+        if self.row_axes == 1 and self.order is None:
+            part = np.asarray(channel[(rows,)])
+        else:
+            chosen = np.arange(self.rows)[rows] if self.order is None else self.order[rows]
+            index = np.unravel_index(chosen, channel.shape[: self.row_axes])
+            if isinstance(channel, _Stack):
+                part = np.stack([p[index] for p in channel.parts], channel.axis - self.row_axes + 1)
+            else:
+                part = channel[index]
+        return np.ascontiguousarray(part, np.float64).reshape(len(part), self.cells)
+
+    def constant(self, name: str) -> NDArray[Any]:
+        return np.asarray(self.constants[name]).reshape(-1, self.cells)
+
+    def with_constants(self, **constants: Array) -> "Panel":
+        return replace(self, constants={**self.constants, **constants})
+
+    def map_arrays(self, function: Callable[[Array, int], Array]) -> "Panel":
+        """Apply ``function(array, number of axes before the cell axes)`` to every array."""
+        return replace(
+            self,
+            channels=tuple(function(channel, self.row_axes) for channel in self.channels),
+            constants={name: function(constant, 1) for name, constant in self.constants.items()},
+        )
+
+    def __getitem__(self, tile: Tile) -> "Panel":
+        return self.map_arrays(lambda array, lead: array[(*[slice(None)] * lead, *tile)])
+
+    def thinned(self, limit: int) -> "Panel":
+        """An evenly spaced subgrid with at most ``limit`` cells in each family."""
+        if self.members <= limit:
+            return self
+        sizes = np.array(self.shape[self.family_axes :])
+        kept = sizes.copy()
+        while kept.prod() > limit:
+            kept[kept.argmax()] = kept.max() * 7 // 8
+        steps = (-(-sizes // kept)).tolist()
+        return self[(*[slice(None)] * self.family_axes, *(slice((s - 1) // 2, None, s) for s in steps))]
+
+    def tiles(self, cells: int, axes: Sequence[int] | None = None) -> list[Tile]:
+        """Tiles of at most ``cells`` cells, as far as cutting ``axes`` allows, compact in memory."""
+        strides = self.channels[0].strides[self.row_axes :]
+        axes = range(len(self.shape)) if axes is None else axes
+        return cut(self.shape, cells, sorted(axes, key=lambda axis: -abs(strides[axis])))
+
+
+def cut(shape: Sequence[int], cells: int, axes: Sequence[int]) -> list[Tile]:
+    """Cut ``axes`` in turn until a tile holds at most ``cells`` cells."""
+    pieces = [[slice(0, size)] for size in shape]
+    held = math.prod(shape)
+    for axis in axes:
+        if held <= cells:
+            break
+        held //= shape[axis]
+        pieces[axis] = [slice(span.start, span.stop) for span in spans(shape[axis], cells // held)]
+        held *= max(1, cells // held)
+    return list(itertools.product(*pieces))

@@ -1,0 +1,157 @@
+"""The engine's operations. Each takes a panel and gives NumPy arrays, or Dask arrays if it is lazy.
+
+Functions that are passed in must pickle: module-level functions, partials, or methods of frozen dataclasses.
+"""
+
+import math
+import operator
+from collections.abc import Callable, Mapping
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from xband import options
+from xband.engine import eager
+from xband.engine.panel import Panel
+from xband.protocols import Array, FamilyMethod, Field, Fields
+
+
+def map_cells(
+    function: Callable[..., Fields], panel: Panel, outputs: Mapping[str, Field], *shared: Any, cell_bytes: int
+) -> Mapping[str, Array]:
+    """``function(block, *shared)`` on every cell. Results have shape ``(*field.shape, *panel.shape)``.
+
+    ``shared`` values come from ``learn``. ``cell_bytes`` is the function's working memory for one cell.
+    """
+    task = partial(eager.map_cells, function=function, outputs=outputs, cell_bytes=cell_bytes)
+    if not panel.lazy:
+        return task(panel, *shared)
+    from xband.engine import lazy
+
+    panel = lazy.prepared(panel, shared)
+    return lazy.unpack(lazy.on_chunks("cells", task, panel, lazy.cell_index(panel), *shared), outputs)
+
+
+def map_replicates(
+    function: Callable[..., Fields],
+    panel: Panel,
+    outputs: Mapping[str, Field],
+    *shared: Any,
+    replicates: int,
+    cell_bytes: int,
+    draw_bytes: int,
+    replicate_bytes: int = 0,
+) -> Mapping[str, Array]:
+    """``function(block, range of replicates, *shared)``, for ``(replicates, *field.shape, *panel.shape)``.
+
+    Its working memory is ``cell_bytes`` for each cell, ``replicate_bytes`` for each replicate, and
+    ``draw_bytes`` for each pair of them.
+    """
+    sizes = {"cell_bytes": cell_bytes, "draw_bytes": draw_bytes, "replicate_bytes": replicate_bytes}
+    task = partial(eager.map_replicates, function=function, outputs=outputs, **sizes)
+    if not panel.lazy:
+        _check_fits(replicates * panel.cells * _output_bytes(outputs))
+        return task(panel, range(replicates), *shared)
+    from xband.engine import lazy
+
+    numbers = lazy.replicate_numbers(replicates, replicate_block(panel, outputs, replicates))
+    panel = lazy.prepared(panel, shared)
+    results = lazy.on_chunks("draws", task, panel, ("replicate", *lazy.cell_index(panel)), numbers, *shared)
+    return lazy.unpack(results, outputs, lead=1)
+
+
+def replicate_block(panel: Panel, outputs: Mapping[str, Field], replicates: int) -> int:
+    """How many replicates of a chunk of cells fit in a block."""
+    chunk = getattr(panel.channels[0], "chunksize", panel.channels[0].shape)[panel.row_axes :]
+    return min(
+        replicates, max(1, options.current().block_bytes // (math.prod(chunk) * _output_bytes(outputs)))
+    )
+
+
+def learn(function: Callable[[Panel], Any], panel: Panel, sample_cells: int) -> Any:
+    """``function`` of a bounded sample of all cells, as a ``shared`` value. Lazy if the panel is."""
+    sample = replace(panel, joint_axes=len(panel.shape)).thinned(sample_cells)
+    task = partial(_learn_once, function)
+    if not panel.lazy:
+        return task(sample)
+    from xband.engine import lazy
+
+    return lazy.on_chunks("learn", task, lazy.prepared(sample, whole_axes=range(len(panel.shape))), ())
+
+
+def _learn_once(function: Callable[[Panel], Any], sample: Panel) -> Any:
+    return eager.learn_each(sample, function=function)[0]
+
+
+def read_sample(panel: Panel, sample_cells: int) -> Panel:
+    """A bounded sample of all cells, in memory. This computes."""
+    sample = replace(panel, joint_axes=len(panel.shape)).thinned(sample_cells)
+    return sample.map_arrays(lambda array, lead: np.asarray(array))
+
+
+def map_families(method: FamilyMethod, panel: Panel) -> Mapping[str, Array]:
+    """Run a method on every family: in one task if a family is small, and otherwise step by step."""
+    cell_bytes = method.cell_bytes + method.family_bytes // panel.members
+    small = min(options.current().block_bytes, 2 * eager.SMALLEST_SHARED_BYTES) // max(method.cell_bytes, 1)
+    if panel.members > max(small, method.whole_cells, 1):
+        return _split_families(method, panel)
+    task = partial(
+        eager.map_cells,
+        function=partial(eager.whole_families, method=method),
+        outputs=method.outputs,
+        cell_bytes=cell_bytes,
+        axes=range(panel.family_axes),
+    )
+    if not panel.lazy:
+        return task(panel)
+    from xband.engine import lazy
+
+    panel = lazy.prepared(panel, whole_axes=range(panel.family_axes, len(panel.shape)))
+    return lazy.unpack(lazy.on_chunks("families", task, panel, lazy.cell_index(panel)), method.outputs)
+
+
+def _split_families(method: FamilyMethod, panel: Panel) -> Mapping[str, Array]:
+    learn_each = partial(eager.learn_each, function=method.learn)
+    measure_each = partial(eager.measure_each, method=method)
+    finish_each = partial(eager.finish_each, method=method)
+    if not panel.lazy:
+        priors = learn_each(panel.thinned(method.sample_cells)) if method.sample_cells else None
+        return finish_each(*measure_each(panel, priors))
+    from xband.engine import lazy
+
+    cells = lazy.cell_index(panel)
+    families = cells[: panel.family_axes]
+    learnt = []
+    if method.sample_cells:
+        # Both passes must cut the families alike, so the first takes the chunks of the second.
+        chunks = lazy.prepared(panel).channels[0].chunks[panel.row_axes :][: panel.family_axes]
+        sample = lazy.prepared(
+            panel.thinned(method.sample_cells), whole_axes=range(len(families), len(cells))
+        )
+        sample = sample.map_arrays(lambda array, lead: array.rechunk(dict(enumerate(chunks, lead))))
+        learnt = [lazy.on_chunks("learn", learn_each, sample, families)]
+    both = lazy.on_chunks("measure", measure_each, lazy.prepared(panel, learnt), cells, *learnt)
+    measured = lazy.blockwise("measured", operator.itemgetter(0), cells, both)
+    shares = lazy.blockwise("shares", operator.itemgetter(1), cells, both)
+    summaries = lazy.blockwise(
+        "merge", partial(lazy.merge_shares, method.merge, panel.joint_axes), families, shares
+    )
+    return lazy.unpack(lazy.blockwise("finish", finish_each, cells, measured, summaries), method.outputs)
+
+
+def _output_bytes(outputs: Mapping[str, Field]) -> int:
+    return sum(math.prod(out.shape) * np.dtype(out.dtype).itemsize for out in outputs.values())
+
+
+def _check_fits(size: int) -> None:
+    if size > 2**30:
+        from psutil import virtual_memory
+
+        if size > (free := virtual_memory().available):
+            raise MemoryError(
+                f"The draws would take {size / 1e9:,.1f} GB, and {free / 1e9:,.1f} GB of memory is free. "
+                "Chunk the data (data.chunk(...)) to keep them lazy, ask for fewer replicates, or use "
+                "bands(), which stores none."
+            )

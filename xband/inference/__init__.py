@@ -1,0 +1,1 @@
+"""From influence curves or draws to limits and p-values."""

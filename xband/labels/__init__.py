@@ -1,0 +1,1 @@
+"""xarray in and out: variables, time axes, units and provenance."""

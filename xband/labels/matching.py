@@ -1,0 +1,52 @@
+"""Lining up an argument with the data, by label."""
+
+from collections.abc import Hashable
+
+import xarray as xr
+
+from xband.labels.time import is_dates, stamps
+from xband.labels.variables import Data
+
+
+def matched(argument: xr.DataArray, data: Data, name: str) -> xr.Variable:
+    """The argument, in the data's order along each dimension that they share."""
+    variable = argument.variable
+    for dim in argument.dims:
+        if dim not in data.dims:
+            continue
+        if dim in argument.indexes and dim in data.indexes:
+            variable = _reordered(variable, argument, data, dim, name)
+        elif argument.sizes[dim] != data.sizes[dim]:
+            raise ValueError(
+                f"{name} has {argument.sizes[dim]} values along {dim!r} and the data has {data.sizes[dim]}. "
+                "Give both a coordinate, so that they can be matched by label."
+            )
+    return variable
+
+
+def _reordered(
+    variable: xr.Variable, argument: xr.DataArray, data: Data, dim: Hashable, name: str
+) -> xr.Variable:
+    have, want = stamps(argument, dim), stamps(data, dim)
+    calendars = {getattr(index, "calendar", None) for index in (have, want)}
+    if len(calendars) == 1 and have.equals(want):
+        return variable
+    if not have.is_unique:
+        raise ValueError(
+            f"{name} repeats labels along {dim!r}, so it cannot be matched to the data. "
+            "Make it a coordinate of the data, and pass its name."
+        )
+    found = have.get_indexer(want) if len(calendars) == 1 else None
+    if found is None or (found < 0).any():
+        missing = want if found is None else want[found < 0]
+        way_out = (
+            "If the stamps differ only within a period, put both on one axis with xband.align_time(data, "
+            "other, freq=...); otherwise select the dates that they share."
+            if is_dates(have) and is_dates(want)
+            else "Select the labels that they share, for example with xarray.align."
+        )
+        raise ValueError(
+            f"{name} lacks {len(missing)} of the data's {len(want)} labels along {dim!r}, "
+            f"such as {missing[0]}. {way_out}"
+        )
+    return variable.isel({dim: found})

@@ -1,0 +1,234 @@
+"""Labelled input, turned into the arrays that statistics, schemes and the engine work on."""
+
+import math
+from collections.abc import Hashable, Mapping, Sequence
+from dataclasses import replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+
+from xband.engine import Panel, stack
+from xband.labels import time
+from xband.labels.layout import Layout
+from xband.labels.matching import matched
+from xband.labels.variables import (
+    Data,
+    Dims,
+    Over,
+    analysed_names,
+    check_data,
+    check_dims,
+    check_numbers,
+    check_one_grid,
+    grid_mappings,
+)
+from xband.protocols import Argument, Array, Axis, Column, Estimands, Groups, Ints
+
+MOST_ROWS = 2**31 - 1
+
+
+class LabelledSource:
+    """A ``Source`` on xarray data. Resolve every argument first, and ``unpack`` last."""
+
+    def __init__(self, data: Data, dim: Dims, *, name: str = "data", sort: bool = True) -> None:
+        check_data(data, name)
+        dims = sorted(check_dims("dim", dim, list(data.dims), f"the {name}"), key=str)
+        if not dims:
+            raise ValueError(f"dim is empty; name the sample dimension, one of {list(data.dims)}.")
+        for empty in (d for d in data.dims if data.sizes[d] == 0):
+            raise ValueError(f"The {name} is empty along {empty!r}. Check the selection that made it.")
+        dims.sort(key=lambda d: not time.is_time_like(data, d))
+        self.data, self.name, self.sample_dims = data, name, tuple(dims)
+        self.rows = math.prod(data.sizes[d] for d in dims)
+        if self.rows > MOST_ROWS:
+            raise ValueError(
+                f"dim={dim!r} has {self.rows:,} rows, and the limit is {MOST_ROWS:,}. Aggregate first."
+            )
+        self._stamps = {d: time.checked_stamps(data, d) for d in dims}
+        self._orders = {
+            d: np.asarray(index.argsort(kind="stable"))
+            for d, index in self._stamps.items()
+            if sort and not index.is_monotonic_increasing
+        }
+        self._consumed: set[Hashable] = set()
+        self._joined: Sequence[str] = ()
+        self._channels: list[xr.Variable] = []
+
+    @property
+    def time_like(self) -> bool:
+        return time.is_time_like(self.data, self.sample_dims[0])
+
+    @property
+    def variables(self) -> tuple[str, ...]:
+        if isinstance(self.data, xr.DataArray):
+            return ()
+        return tuple(v for v in analysed_names(self.data, self.sample_dims) if v not in self._consumed)
+
+    @cached_property
+    def axis(self) -> Axis:
+        return self.axis_of(self.sample_dims[0])
+
+    @cached_property
+    def order(self) -> Ints | None:
+        """The stored rows in time order, or None if they are stored so."""
+        if not self._orders:
+            return None
+        sizes = [self.data.sizes[d] for d in self.sample_dims]
+        orders = [
+            self._orders.get(d, np.arange(size)) for d, size in zip(self.sample_dims, sizes, strict=True)
+        ]
+        return np.ravel_multi_index(np.ix_(*orders), sizes).ravel()
+
+    def axis_of(self, dim: str) -> Axis:
+        index = self._stamps[dim][self._orders[dim]] if dim in self._orders else self._stamps[dim]
+        axis = time.sorted_axis(
+            str(dim), index, self.data[dim].attrs.get("units") if dim in self.data.coords else None
+        )
+        if len(self.sample_dims) == 1:
+            return axis
+        sizes = [self.data.sizes[d] for d in self.sample_dims]
+        at = np.unravel_index(np.arange(self.rows), sizes)[self.sample_dims.index(dim)]
+        return _take(axis, at)
+
+    def column(self, argument: Argument, name: str) -> Column:
+        array = self._array(argument, name)
+        if others := [d for d in array.dims if d not in self.sample_dims]:
+            raise ValueError(
+                f"{name} must run along {self.sample_dims} alone, but also has {others}. Select one."
+            )
+        if not array.dims:
+            raise ValueError(f"{name} is a single value; it must run along {self.sample_dims}.")
+        sizes = {d: self.data.sizes[d] for d in self.sample_dims}
+        values = matched(array, self.data, name).set_dims(sizes).values.ravel()
+        label = name if array.name is None else str(array.name)
+        return Column(label, values if self.order is None else values[self.order], array.attrs.get("units"))
+
+    def columns(self, arguments: Any, name: str) -> list[Column]:
+        if isinstance(arguments, xr.DataArray):
+            others = [d for d in arguments.dims if d not in self.sample_dims]
+            if len(others) == 1 and others[0] not in self.data.dims:
+                labels = arguments[others[0]].values
+                arguments = {label: arguments.isel({others[0]: i}) for i, label in enumerate(labels)}
+        if isinstance(arguments, Mapping):
+            return [
+                self.column(a, f"{name}[{key!r}]")._replace(name=str(key)) for key, a in arguments.items()
+            ]
+        return [
+            self.column(a, name) for a in (arguments if isinstance(arguments, list | tuple) else [arguments])
+        ]
+
+    def groups(self, argument: Argument | tuple[Argument, ...], name: str) -> Groups:
+        parts = (
+            self.columns(argument, name)
+            if isinstance(argument, list | tuple)
+            else [self.column(argument, name)]
+        )
+        if not parts:
+            raise ValueError(f"{name} is empty; name at least one coordinate.")
+        factors = [pd.factorize(part.values, sort=True) for part in parts]
+        if len(parts) == 1:
+            return Groups(parts[0].name, *factors[0])
+        codes = np.stack([factor[0] for factor in factors], axis=1)
+        known = (codes >= 0).all(axis=1)
+        combinations, inverse = np.unique(codes[known], axis=0, return_inverse=True)
+        joint = np.full(self.rows, -1)
+        joint[known] = inverse.ravel()
+        labels = [", ".join(str(f[1][i]) for f, i in zip(factors, row, strict=True)) for row in combinations]
+        return Groups("_".join(part.name for part in parts), joint, np.array(labels, object))
+
+    def varies_by_cell(self, argument: Argument, name: str) -> bool:
+        return not set(self._array(argument, name).dims) <= set(self.sample_dims)
+
+    def channel(self, argument: Argument, name: str) -> int:
+        array = self._array(argument, name)
+        check_numbers(array, name)
+        self._channels.append(matched(array, self.data, name))
+        return len(self._channels) - 1
+
+    def join(self, variables: Sequence[str]) -> None:
+        self._joined = variables
+
+    def _array(self, argument: Argument, name: str) -> xr.DataArray:
+        if isinstance(argument, xr.DataArray):
+            if isinstance(self.data, xr.Dataset) and argument.variable is self.data.variables.get(
+                argument.name
+            ):
+                self._consumed.add(argument.name)
+            return argument
+        if not isinstance(argument, str):
+            raise TypeError(
+                f"{name} must be a DataArray or the name of a coordinate or variable, not "
+                f"{type(argument).__name__}. Wrap values with xarray.DataArray(values, dims=...)."
+            )
+        try:
+            array = self.data[argument]
+        except (KeyError, AttributeError):
+            known = list(self.data.variables if isinstance(self.data, xr.Dataset) else self.data.coords)
+            raise ValueError(f"{name}={argument!r} is not in the {self.name}; choose from {known}.") from None
+        self._consumed.add(argument)
+        return array
+
+    def unpack(
+        self, estimands: Estimands | None = None, over: Over = (), *, series_dim: str = "series"
+    ) -> tuple[Panel, Layout]:
+        """The arrays, and the labels of the result. A Dataset's variables lie on ``series_dim``."""
+        variables = self._analysed()
+        first = next(iter(variables.values()))
+        stacked = isinstance(self.data, xr.Dataset) and not self._joined
+        sizes = {
+            d: size
+            for v in (first, *self._channels)
+            for d, size in v.sizes.items()
+            if d not in self.sample_dims
+        }
+        layout = Layout.of(
+            sizes, self._coords(sizes), variables, series_dim if stacked else None, estimands, over
+        )
+        target = {d: self.data.sizes[d] for d in self.sample_dims} | {
+            d: layout.sizes[d] for d in layout.cell_dims
+        }
+        channels: list[Array]
+        if stacked:
+            inner = {d: size for d, size in target.items() if d != series_dim}
+            parts = [variable.set_dims(inner).data for variable in variables.values()]
+            channels = [stack(parts, list(target).index(series_dim))]
+        else:
+            channels = [variable.set_dims(target).data for variable in variables.values()]
+        channels += [variable.set_dims(target).data for variable in self._channels]
+        return Panel(tuple(channels), {}, len(self.sample_dims), layout.joint_axes, self.order), layout
+
+    def _analysed(self) -> dict[Any, xr.Variable]:
+        if isinstance(self.data, xr.DataArray):
+            check_numbers(self.data, f"The {self.name}")
+            return {self.data.name: self.data.variable}
+        variables = {name: self.data.variables[name] for name in self._joined or self.variables}
+        if not variables:
+            raise ValueError(
+                f"The {self.name} has no numeric variable along {self.sample_dims} left to analyse."
+            )
+        for name, variable in variables.items():
+            check_numbers(variable, f"The variable {name!r}")
+        check_one_grid(variables)
+        return variables
+
+    def _coords(self, sizes: Mapping[Hashable, int]) -> xr.Coordinates:
+        data = (
+            self.data.set_coords(grid_mappings(self.data)) if isinstance(self.data, xr.Dataset) else self.data
+        )
+        coords = data.coords.to_dataset()
+        return coords.drop_dims([d for d in coords.dims if d not in sizes]).coords
+
+
+def _take(axis: Axis, at: Ints) -> Axis:
+    calendar = axis.calendar and replace(
+        axis.calendar,
+        days=axis.calendar.days[at],
+        phase=axis.calendar.phase[at],
+        month=None if axis.calendar.month is None else axis.calendar.month[at],
+    )
+    return replace(
+        axis, labels=axis.labels[at], position=axis.position[at], slots=axis.slots[at], calendar=calendar
+    )

@@ -1,0 +1,104 @@
+"""Means: plain, weighted, and by group."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from xband.protocols import Argument, Estimands, Estimator, Floats, Ints, Linearization, Source
+from xband.statistics.least_squares import clean_residuals, observed
+
+
+@dataclass(frozen=True, eq=False)
+class Mean:
+    """The mean.
+
+    Parameters
+    ----------
+    by
+        Groups of rows, such as "time.month". Each gets its own mean, along a dimension of that name.
+    weights
+        Non-negative weights of the rows, such as the lengths of months. They may differ by cell.
+    """
+
+    by: Argument | None = None
+    weights: Argument | None = None
+
+    def bind(self, source: Source) -> Estimator:
+        estimands = Estimands(["mean"], scalar=True, long_name="mean of {}")
+        codes = np.zeros(source.rows, np.int64)
+        if self.by is not None:
+            name, codes, labels = source.groups(self.by, "by")
+            if not len(labels):
+                raise ValueError("by has no labels: every value is missing.")
+            estimands = Estimands(labels, dim="group" if name == "by" else name, long_name="mean of {}")
+        weights = None
+        if self.weights is not None and source.varies_by_cell(self.weights, "weights"):
+            source.channel(self.weights, "weights")
+        elif self.weights is not None:
+            weights = checked_weights(source.column(self.weights, "weights").values)
+        return GroupMeans(estimands=estimands, provenance={"statistic": "mean"}, codes=codes, weights=weights)
+
+
+def checked_weights(values: np.ndarray) -> Floats:
+    if values.dtype.kind not in "biuf" or not (np.isfinite(values) & (values >= 0)).all() or not values.any():
+        raise ValueError(
+            "weights must be finite, non-negative and not all zero. Give a row 0 to leave it out."
+        )
+    return values.astype(np.float64)
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class GroupMeans(Estimator):
+    """A second channel, if there is one, holds weights that differ by cell."""
+
+    codes: Ints  # each row's group; -1 for none
+    weights: Floats | None = None
+
+    def _observed(self, values: Floats) -> tuple[Floats, Floats]:
+        """Values with zeros in the gaps, and their weights, (n, 1 or k)."""
+        y, weights = observed(values[0], None if self.codes.min() >= 0 else self.codes >= 0)
+        if len(values) > 1:
+            if (values[1] < 0).any():
+                raise ValueError("weights must be non-negative.")
+            return y, weights * np.nan_to_num(values[1])
+        return y, weights if self.weights is None else weights * self.weights[:, None]
+
+    def _groups(self) -> list[slice | Ints]:
+        count = len(self.estimands)
+        return [slice(None)] if count == 1 else [np.flatnonzero(self.codes == code) for code in range(count)]
+
+    def _means(self, y: Floats, weights: Floats) -> Floats:
+        sums = [
+            (
+                weights[rows, 0] @ y[rows]
+                if weights.shape[1] == 1
+                else np.einsum("nk,nk->k", weights[rows], y[rows])
+            )
+            / weights[rows].sum(axis=0)
+            for rows in self._groups()
+        ]
+        return np.stack(sums)
+
+    def estimate(self, values: Floats) -> Floats:
+        return self._means(*self._observed(values))
+
+    def fitted(self, values: Floats) -> Floats:
+        return np.where(self.codes[:, None] >= 0, self.estimate(values)[self.codes], np.nan)[None]
+
+    def linearize(self, values: Floats) -> Linearization:
+        y, weights = self._observed(values)
+        means = self._means(y, weights)
+        shares = np.zeros((len(means), *weights.shape))
+        for share, rows in zip(shares, self._groups(), strict=True):
+            total = weights[rows].sum(axis=0)
+            share[rows] = weights[rows] / np.where(total > 0, total, 1.0)
+        residuals = clean_residuals(y, np.nan_to_num(means)[self.codes], np.sign(weights))
+        return Linearization(means, residuals[None], shares, terms=len(means))
+
+    def reweighted(self, values: Floats, weights: Floats) -> Floats:
+        y, own = self._observed(values)
+        weighted = y if self.weights is None and len(values) == 1 else y * own
+        means = [
+            weights[:, rows] @ weighted[rows] / (weights[:, rows] @ own[rows]) for rows in self._groups()
+        ]
+        return means[0][:, None] if len(means) == 1 else np.stack(means, axis=1)

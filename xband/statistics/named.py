@@ -1,0 +1,25 @@
+"""From what users pass as ``statistic`` to a spec."""
+
+from collections.abc import Callable
+from typing import Any, TypeAlias
+
+from xband.protocols import StatisticSpec
+from xband.statistics.mean import Mean
+from xband.statistics.trend import Trend
+from xband.validation import check_choice
+
+StatisticLike: TypeAlias = str | StatisticSpec | Callable[..., Any]
+
+NAMED: dict[str, StatisticSpec] = {"mean": Mean(), "trend": Trend()}
+
+
+def as_statistic(statistic: StatisticLike) -> StatisticSpec:
+    if isinstance(statistic, str):
+        return NAMED[check_choice("statistic", statistic, NAMED)]
+    if isinstance(statistic, type):
+        raise TypeError(f"statistic is the class {statistic.__name__}; call it: {statistic.__name__}(...).")
+    if isinstance(statistic, StatisticSpec):
+        return statistic
+    raise TypeError(
+        f"statistic must be a name, a statistic such as Trend(), or a function, not {statistic!r}."
+    )

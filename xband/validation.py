@@ -1,0 +1,33 @@
+"""Checks of scalar arguments, with errors that name the argument and the way out."""
+
+from collections.abc import Collection
+from numbers import Integral, Real
+from typing import Any, TypeVar
+
+T = TypeVar("T")
+
+
+def check_choice(name: str, value: T, choices: Collection[Any]) -> T:
+    if not isinstance(value, str | None) or value not in choices:
+        raise ValueError(f"{name}={value!r} is not known; use one of {', '.join(map(repr, choices))}.")
+    return value
+
+
+def check_count(name: str, value: Any, least: int = 1, most: int | None = None) -> int:
+    if isinstance(value, bool) or not isinstance(value, Integral):
+        raise TypeError(f"{name} must be a whole number, not {value!r}.")
+    if int(value) < least:
+        raise ValueError(f"{name} must be at least {least}, not {value}.")
+    if most is not None and int(value) > most:
+        raise ValueError(f"{name} must be at most {most:,}, not {int(value):,}.")
+    return int(value)
+
+
+def check_level(level: Any) -> float:
+    if isinstance(level, bool) or not isinstance(level, Real):
+        raise TypeError(f"level must be a number between 0 and 1, such as 0.95, not {level!r}.")
+    fraction = float(level)
+    if not 0 < fraction < 1:
+        example = fraction / 100 if 1 < fraction < 100 else 0.95
+        raise ValueError(f"level must lie strictly between 0 and 1, not {level}; write level={example:g}.")
+    return fraction
