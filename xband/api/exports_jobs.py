@@ -1,3 +1,6 @@
 """Public names: jobs."""
 
-__all__: list[str] = []
+from xband.statistics.moments import StandardDeviation, Variance
+from xband.statistics.quantile import Quantile
+
+__all__ = ["Quantile", "StandardDeviation", "Variance"]
