@@ -2,6 +2,7 @@
 
 from xband import accessor  # noqa: F401
 from xband._version import __version__  # noqa: F401
+from xband.api.bands import bands  # noqa: F401
 from xband.api.exports_distributions import *  # noqa: F403
 from xband.api.exports_influence import *  # noqa: F403
 from xband.api.exports_jobs import *  # noqa: F403

@@ -6,6 +6,8 @@ from typing import Any, Concatenate, ParamSpec, TypeVar
 
 import xarray as xr
 
+from xband.api.bands import bands
+
 P = ParamSpec("P")
 R = TypeVar("R")
 
@@ -25,3 +27,5 @@ class XbandAccessor:
 
     def __init__(self, data: xr.DataArray | xr.Dataset) -> None:
         self._data = data
+
+    bands = _method(bands)

@@ -97,7 +97,7 @@ def sorted_axis(name: str, index: pd.Index, units: str | None) -> Axis:
 def _date_axis(name: str, index: pd.Index) -> Axis:
     days = days_since(index, index[0])
     year = DAYS_PER_YEAR.get(getattr(index, "calendar", ""), MEAN_YEAR)
-    phase = (index[:1].dayofyear[0] - 1 + days) / year % 1
+    phase = (index[0].timetuple().tm_yday - 1 + days) / year % 1
     steps = np.diff(days)
     if (steps[steps > 0] >= 27).all():
         month, day = np.asarray(index.month) - 1, np.asarray(index.day)

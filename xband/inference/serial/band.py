@@ -1,0 +1,119 @@
+"""The default band: each cell's own error distribution, cut at one level that holds for the whole family."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+import scipy
+
+from xband.inference.band import (
+    Question,
+    Scale,
+    band_outputs,
+    maxima_p_value,
+    maxima_quantile,
+    symmetric_band,
+    to_members,
+)
+from xband.inference.serial import maxima
+from xband.inference.serial.model import NoiseModel, Prior
+from xband.protocols import Block, Field, Fields, Floats, Ints, Status
+from xband.schemes.streams import Stream
+
+
+class Summary(NamedTuple):
+    members: Ints  # (1 or e, families) that have a band
+    cosines: Floats | None  # (1 or e, families, b) the largest in each replicate; None if no family has two
+
+
+@dataclass(frozen=True, eq=False)
+class SerialBands:
+    """A ``FamilyMethod``. It reads the constant "null", and those in ``given``: "estimate" or "std_error"."""
+
+    model: NoiseModel
+    question: Question
+    replicates: int
+    seed: int
+    given: tuple[str, ...] = ()
+    lone: bool = False  # every family has one member, so there is nothing to simulate
+
+    whole_cells = 0
+
+    @property
+    def outputs(self) -> Mapping[str, Field]:
+        return band_outputs(len(self.model.estimator.estimands), len(self.model.estimator.details))
+
+    @property
+    def cell_bytes(self) -> int:
+        return self.model.cell_bytes
+
+    @property
+    def family_bytes(self) -> int:
+        groups = 1 if self.question.joint_estimands else len(self.model.estimator.estimands)
+        return 0 if self.lone else 24 * groups * self.replicates
+
+    @property
+    def sample_cells(self) -> int:
+        return self.model.sample_cells
+
+    def learn(self, sample: Block) -> Prior | None:
+        return self.model.learn(sample)
+
+    def measure(self, block: Block, learnt: Prior | None) -> tuple[Fields, Summary]:
+        fit = self.model.fit(block, learnt)
+        names = ("estimate", "std_error", "dof", "skew", "status", "bend", "details")
+        measured = {name: value for name in names if (value := getattr(fit, name)) is not None}
+        measured |= {name: block.constant(name).astype(np.float64) for name in ("null", *self.given)}
+        members = self.question.pool(np.sum, fit.status == Status.OK, block.families)
+        if self.lone:
+            return measured, Summary(members, None)
+        stream = Stream(self.seed, "serial band")
+        cosines = maxima.largest_cosines(fit.curves, block.families, self.question, stream, self.replicates)
+        return measured, Summary(members, cosines)
+
+    def merge(self, first: Summary, second: Summary) -> Summary:
+        assert first.cosines is not None
+        assert second.cosines is not None
+        return Summary(first.members + second.members, np.maximum(first.cosines, second.cosines))
+
+    def finish(self, measured: Fields, summary: Summary) -> Fields:
+        from xband.numerics.tails import critical_values, tail_probabilities
+
+        question, estimate, windows = self.question, measured["estimate"], self.model.windows
+        scale = Scale(self.model.estimator.link, measured.get("bend"))
+        spread = 1 / measured["dof"].ravel()
+        skew = measured["skew"].ravel() * (-1 if question.side == "upper" else 1)
+
+        def per_cell(function: object, values: Floats) -> Floats:
+            flat = np.broadcast_to(values, estimate.shape).flatten()
+            return function(flat, spread, skew, question.tails).reshape(estimate.shape)  # type: ignore[operator]
+
+        def score(tail: Floats) -> Floats:
+            return -scipy.special.ndtri(tail / question.tails)
+
+        observed = question.extremity(scale.error(estimate, measured["null"]) / measured["std_error"])
+        p_value = np.minimum(per_cell(tail_probabilities, observed), 1.0)
+        # Bonferroni's bound is exact for one member, and trims the simulation's noise for more.
+        members = to_members(np.maximum(summary.members, 1), estimate.shape[1])
+        joint, p_adjusted = score((1 - question.level) / members), np.minimum(members * p_value, 1.0)
+        if summary.cosines is not None:
+            cosines = np.sort(summary.cosines).astype(np.float64)
+            simulated = to_members(
+                maxima.score_of(maxima_quantile(cosines, question.level), windows), estimate.shape[1]
+            )
+            simulated_p = maxima_p_value(cosines, maxima.cosine_of(score(p_value), windows))
+            joint, p_adjusted = np.minimum(joint, simulated), np.minimum(p_adjusted, simulated_p)
+        fields = symmetric_band(
+            question,
+            scale,
+            estimate=estimate,
+            std_error=measured["std_error"],
+            critical=per_cell(critical_values, joint),
+            pointwise_critical=per_cell(critical_values, score(np.array(1 - question.level))),
+            null=measured["null"],
+            status=measured["status"],
+            p_value=p_value,
+            p_adjusted=p_adjusted,
+        )
+        return {**fields, "details": measured["details"]} if self.model.estimator.details else fields

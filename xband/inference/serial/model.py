@@ -1,0 +1,196 @@
+"""The distribution of an estimate's error, from a model of the noise in its residuals."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from xband import options
+from xband.inference.screening import linearize, screen
+from xband.inference.serial import posterior
+from xband.inference.serial.periodogram import SHARED_COSINES, Periodogram, periodograms
+from xband.inference.serial.shapes import base_prior
+from xband.inference.serial.stamps import one_row_per_stamp
+from xband.numerics.threads import spans
+from xband.protocols import Block, Floats, Ints, Linearization, Status
+from xband.schemes.streams import Stream
+
+WINDOWS = 256  # errors are correlated through the sums of their innovations in this many stretches of time
+SAMPLE_VALUES = 2**22  # of a family are screened, and from those ...
+LEARNING_CELLS = 256  # ... this many usable cells are learnt from
+GOLDEN = (np.sqrt(5) - 1) / 2
+
+
+class Prior(NamedTuple):
+    """What the cells of each family have in common, for each of the r kinds of residual."""
+
+    shapes: Floats  # (r, families, shapes)
+    skewness: Floats  # (r, families)
+
+
+@dataclass(frozen=True, eq=False)
+class NoiseFit:
+    """Each error, over ``std_error``, follows a t distribution. Arrays are (e, k) unless they say otherwise."""
+
+    estimate: Floats  # on the scale of the link
+    std_error: Floats
+    dof: Floats
+    skew: Floats  # of the error
+    status: Ints
+    curves: Floats  # (e, k, windows) unit vectors, whose inner products are the errors' correlations
+    bend: Floats | None
+    details: Floats | None
+
+    def errors(self, stream: Stream, replicates: range) -> Floats:
+        """(b, e, k) draws of the truth less the estimate."""
+        e, k, windows = self.curves.shape
+        draws = stream.child("errors").normal(replicates, windows) @ self.curves.reshape(-1, windows).T
+        draws = draws.reshape(-1, e, k)
+        # A cell's estimands share one doubt about the noise, which is as alike between cells as their errors.
+        guide = self.curves[(self.status == Status.OK).argmax(axis=0), np.arange(k)]
+        doubt = stream.child("scales").normal(replicates, windows) @ guide.T
+        ninth = 2 / (9 * self.dof)  # Wilson and Hilferty's cube root of a chi-square
+        root = np.maximum(1 - ninth + np.sqrt(ninth) * doubt[:, None, :], 0.15)
+        draws /= root * np.sqrt(root)
+        bend = np.where(np.abs(self.skew) > 1e-9, 2 * self.skew / 3, 1e-9)
+        return np.expm1(np.minimum(bend * draws, 10.0)) * (self.std_error / bend)
+
+
+class _Residuals(NamedTuple):
+    """One kind of residual in the cells where it is usable."""
+
+    kind: int
+    estimands: slice
+    cells: Ints
+    periodograms: list[Periodogram]
+    description: tuple[Floats, ...]
+
+
+@dataclass(frozen=True, eq=False)
+class NoiseModel:
+    """Serially dependent noise behind a linearizable estimator, on rows at ``slots``."""
+
+    estimator: Any
+    slots: Ints
+
+    @property
+    def windows(self) -> int:
+        return min(WINDOWS, int(self.slots.max()) + 1)
+
+    @property
+    def sample_cells(self) -> int:
+        return max(4, SAMPLE_VALUES // len(self.slots))
+
+    @property
+    def cell_bytes(self) -> int:
+        estimands = len(self.estimator.estimands)
+        return 8 * (
+            len(self.slots) * (4 + 4 * estimands) + 3 * len(base_prior()) + 2 * estimands * self.windows
+        )
+
+    def learn(self, sample: Block) -> Prior | None:
+        if sample.cells == sample.families:
+            return None
+        values = sample.read()
+        chosen = _spread_over(screen(values).status.reshape(sample.families, -1) == Status.OK)
+        taken = np.flatnonzero(chosen >= 0)
+        parts: dict[int, tuple[Floats, Floats, Floats]] = {}
+        for span in spans(len(taken), options.current().block_bytes // self.cell_bytes):
+            places = taken[span.start : span.stop]
+            piece = screen(np.take(values, chosen.flat[places], axis=-1))
+            for found in self._residuals(*linearize(self.estimator, piece)):
+                if found.kind not in parts:
+                    widths = (len(base_prior()), SHARED_COSINES, 1)
+                    parts[found.kind] = tuple(np.zeros((chosen.size, width)) for width in widths)  # type: ignore[assignment]
+                likelihood, slowest, skewness = parts[found.kind]
+                skewness[places[found.cells], 0] = found.description[3]
+                for periodogram in found.periodograms:
+                    at = places[found.cells[periodogram.cells]]
+                    likelihood[at] = np.nan_to_num(posterior.likelihoods(periodogram)[0])
+                    slowest[at] = periodogram.slowest
+        kinds = len(self.estimator.estimands) if max(parts, default=0) else 1
+        prior = Prior(np.tile(base_prior(), (kinds, sample.families, 1)), np.zeros((kinds, sample.families)))
+        for kind, part in parts.items():
+            likelihood, slowest, skewness = (array.reshape(*chosen.shape, -1) for array in part)
+            prior.shapes[kind] = posterior.family_prior(likelihood, posterior.independent_cells(slowest))
+            prior.skewness[kind] = _typical(skewness[..., 0], likelihood.any(axis=-1))
+        return prior
+
+    def fit(self, block: Block, prior: Prior | None = None) -> NoiseFit:
+        """``prior`` is for the block's own families, or for one family that holds all its cells."""
+        from xband.numerics.tails import MOST_SPREAD
+
+        screened = screen(block.read())
+        shape = (len(self.estimator.estimands), block.cells)
+        std_error, spread, skew = np.full((3, *shape), np.nan)
+        curves, status = np.zeros((*shape, self.windows)), np.tile(screened.status, (shape[0], 1))
+        if not screened.kept.any():
+            details = np.full((len(self.estimator.details), block.cells), np.nan)
+            return NoiseFit(std_error, std_error, spread, skew, status, curves, None, details)
+        linear, status[:, screened.kept] = linearize(self.estimator, screened)
+        kept = np.flatnonzero(screened.kept)
+        prior = prior or Prior(base_prior()[None, None], np.zeros((1, 1)))
+        families = prior.shapes.shape[1]
+        for found in self._residuals(linear, status[:, kept]):
+            rows, cells, kind = found.estimands, kept[found.cells], found.kind % len(prior.shapes)
+            family = cells * families // block.cells
+            for periodogram in found.periodograms:
+                shapes = prior.shapes[kind, family[periodogram.cells] if families > 1 else 0]
+                at = cells[periodogram.cells]
+                std_error[rows, at], spread[rows, at] = posterior.error_scale(periodogram, shapes)
+            ratio, ratio_spread, lopsided, own, curves[rows, cells] = found.description
+            std_error[rows, cells] *= np.sqrt(ratio)
+            spread[rows, cells] += ratio_spread
+            # A sample that missed the long tail looks less skewed than it is, and is the one that errs most.
+            common = prior.skewness[kind, family]
+            skew[rows, cells] = lopsided * np.where(np.abs(own) > np.abs(common), own, common)
+        if linear.dof is not None:
+            spread += screened.scatter(np.broadcast_to(1 / linear.dof, linear.estimate.shape))
+        status[(status == Status.OK) & ~(std_error > 0)] = Status.NO_VARIATION
+        blank = status != Status.OK
+        std_error[blank], curves[blank] = np.nan, 0.0
+        bend, details = (a if a is None else screened.scatter(a) for a in (linear.bend, linear.details))
+        dof = 1 / np.minimum(spread, MOST_SPREAD)
+        return NoiseFit(
+            screened.scatter(linear.estimate), std_error, dof, skew, status, curves, bend, details
+        )
+
+    def _residuals(self, linear: Linearization, status: Ints) -> Iterator[_Residuals]:
+        from xband.numerics.innovations import close_up, describe
+
+        linear, slots = one_row_per_stamp(linear, self.slots)
+        window = (slots * self.windows // (slots[-1] + 1)).astype(np.float64)[:, None]
+        for kind, residuals in enumerate(linear.residuals):
+            estimands = slice(None) if len(linear.residuals) == 1 else slice(kind, kind + 1)
+            cells = np.flatnonzero((status[estimands] == Status.OK).any(axis=0))
+            if not len(cells):
+                continue
+            residuals = np.ascontiguousarray(residuals)
+            closed, counts = close_up(residuals, residuals, cells)
+            complete = (counts == len(slots)).all()
+            distinct = cells[:1] if linear.weights.shape[2] == 1 and np.ptp(counts) == 0 else cells
+            own_weights = np.ascontiguousarray(linear.weights[estimands], np.float64)
+            weights = np.stack([close_up(w, residuals, distinct)[0] for w in own_weights])
+            windows = close_up(window, residuals, cells[:1] if complete else cells)[0]
+            found = list(periodograms(closed, weights, counts, linear.terms, linear.slow_terms))
+            yield _Residuals(
+                kind, estimands, cells, found, describe(closed, weights, counts, windows, self.windows)
+            )
+
+
+def _spread_over(usable: np.ndarray) -> Ints:
+    """Numbers of some usable cells of each family, -1 for none. Unusable cells do not affect the choice."""
+    priority = np.where(usable, np.cumsum(usable, axis=1) * GOLDEN % 1, np.inf)
+    most = min(LEARNING_CELLS, usable.shape[1])
+    places = np.sort(np.argpartition(priority, most - 1, axis=1)[:, :most], axis=1)
+    numbers = places + usable.shape[1] * np.arange(len(usable))[:, None]
+    return np.where(usable.flat[numbers], numbers, -1)
+
+
+def _typical(values: Floats, used: np.ndarray) -> Floats:
+    """The median of each row's used values, or zero."""
+    ordered = np.sort(np.where(used, values, np.inf), axis=1)
+    count = used.sum(axis=1, keepdims=True)
+    middle = np.take_along_axis(ordered, np.maximum(np.hstack([(count - 1) // 2, count // 2]), 0), axis=1)
+    return np.where(count[:, 0] > 0, middle.mean(axis=1), 0.0)

@@ -1,0 +1,70 @@
+"""Which shapes a cell's noise may have, given its own periodogram and those of its family."""
+
+import numpy as np
+
+from xband.inference.serial.periodogram import Periodogram, banded_shapes
+from xband.inference.serial.shapes import base_prior
+from xband.protocols import Floats
+
+TUNE = {"alpha": 2.0, "sweeps": 20, "rate": 1.0}
+
+
+def likelihoods(periodogram: Periodogram) -> tuple[Floats, Floats]:
+    """(k, shapes): each shape's likelihood relative to the best, and the log of the noise level it implies."""
+    _, reciprocals, logarithms = banded_shapes(periodogram.modelled)
+    total = periodogram.dof.sum(axis=1, keepdims=True)
+    log_level = (periodogram.power / total) @ reciprocals
+    np.log(log_level, out=log_level)
+    likelihood = log_level * (-0.5 * total)
+    likelihood -= 0.5 * periodogram.dof @ logarithms
+    likelihood -= likelihood.max(axis=1, keepdims=True)
+    np.maximum(likelihood, -100.0, out=likelihood)  # subnormal numbers are slow
+    return np.exp(likelihood, out=likelihood), log_level
+
+
+def independent_cells(slowest: Floats) -> Floats:
+    """How many independent cells each family of (families, members, cosines) is worth. Unused rows are zero."""
+    norms = np.linalg.norm(slowest, axis=-1, keepdims=True)
+    unit = slowest / np.where(norms > 0, norms, 1.0)
+    cells = np.maximum(np.count_nonzero(norms, axis=(1, 2)), 1)
+    cosines = np.maximum(unit.any(axis=1).sum(axis=-1), 2)
+    squares = np.square(unit.transpose(0, 2, 1) @ unit).sum(axis=(1, 2))
+    by_chance = 1 / cosines
+    overlap = (squares - cells**2 * by_chance) / (1 - by_chance)
+    return cells**2 / np.clip(overlap, cells, cells**2)
+
+
+def family_prior(likelihood: Floats, independent: Floats) -> Floats:
+    """(families, shapes) from (families, members, shapes) likelihoods, zero for unused members.
+
+    Each sweep of expectation-maximisation adds about one cell's worth of evidence, so a family gets no more
+    sweeps than a cell has independent companions. One series, or copies of it, keep the base prior.
+    """
+    base = base_prior()
+    companions = (independent - 1)[:, None]
+    used = likelihood.any(axis=-1)
+    share = used / np.maximum(used.sum(axis=1, keepdims=True), 1)
+    prior = np.tile(base, (len(likelihood), 1))
+    sweeps = np.minimum(companions * TUNE["rate"], TUNE["sweeps"])
+    for sweep in range(int(np.ceil(sweeps.max()))):
+        evidence = (likelihood @ prior[:, :, None])[..., 0] + ~used
+        mean_posterior = prior * ((share / evidence)[:, None, :] @ likelihood)[:, 0]
+        updated = (companions * mean_posterior + TUNE["alpha"] * base) / (companions + TUNE["alpha"])
+        prior += np.clip(sweeps - sweep, 0, 1) * (updated - prior)
+    return prior
+
+
+def error_scale(periodogram: Periodogram, prior: Floats) -> tuple[Floats, Floats]:
+    """(e, k) scale and reciprocal degrees of freedom of the t distribution that the error follows."""
+    from xband.numerics.tails import match_mixtures
+
+    posterior, log_level = likelihoods(periodogram)
+    posterior *= prior
+    spectra = banded_shapes(periodogram.modelled)[0]
+    matched = [
+        match_mixtures(posterior, log_level, np.log(band @ spectra + 1e-300)) for band in periodogram.exposure
+    ]
+    slow_variance, spread = map(np.array, zip(*matched, strict=True))
+    variance = slow_variance + periodogram.fast_variance
+    slow_share = slow_variance / variance
+    return np.sqrt(variance), spread * slow_share + 1 / periodogram.dof.sum(axis=1)

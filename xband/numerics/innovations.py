@@ -1,0 +1,79 @@
+"""Gappy series closed up, and what their first-order innovations say about an estimate's error."""
+
+import math
+
+import numpy as np
+
+from xband.numerics.jit import kernel, summing_kernel
+from xband.protocols import Floats, Ints
+
+
+@kernel
+def close_up(values: Floats, guide: Floats, cells: Ints) -> tuple[Floats, Ints]:
+    """Columns ``cells`` of (n, k) values as rows, less the places where ``guide`` is NaN; and their lengths."""
+    n = len(values)
+    rows, counts = np.zeros((len(cells), n)), np.empty(len(cells), np.int64)
+    for i in range(len(cells)):
+        own, guiding, count = cells[i] % values.shape[1], cells[i], 0
+        for t in range(n):
+            if guide[t, guiding] == guide[t, guiding]:
+                rows[i, count] = values[t, own]
+                count += 1
+        counts[i] = count
+    return rows, counts
+
+
+@summing_kernel
+def describe(
+    residuals: Floats, weights: Floats, counts: Ints, windows: Floats, window_count: int
+) -> tuple[Floats, Floats, Floats, Floats, Floats]:
+    """From closed-up (k, n) residuals, (e, 1 or k, n) weights and (1 or k, n) window numbers.
+
+    Returns, as (e, k): the noise variance under the weights over its plain mean; the reciprocal degrees of
+    freedom that this ratio costs; and the weights' own skewness. Then the (k,) skewness of the innovations,
+    and (e, k, windows) unit vectors whose inner products are the correlations of the errors.
+    """
+    (k, n), estimands = residuals.shape, len(weights)
+    ratio, spread, lopsided = np.empty((estimands, k)), np.empty((estimands, k)), np.empty((estimands, k))
+    skewness, curves = np.empty(k), np.zeros((estimands, k, window_count))
+    shocks = np.empty(n)
+    for i in range(k):
+        m, x, window = counts[i], residuals[i], windows[i % len(windows)]
+        lagged = energy = 0.0
+        for t in range(1, m):
+            lagged += x[t] * x[t - 1]
+            energy += x[t] * x[t]
+        energy += x[0] * x[0]
+        phi, unit = lagged / energy, 1 / math.sqrt(energy)
+        shocks[0] = x[0] * math.sqrt(1 - phi * phi) * unit
+        for t in range(1, m):
+            shocks[t] = (x[t] - phi * x[t - 1]) * unit
+        second = third = 0.0
+        for t in range(m):
+            second += shocks[t] * shocks[t]
+            third += shocks[t] * shocks[t] * shocks[t]
+        skewness[i] = third * math.sqrt(m) / second**1.5
+        for e in range(estimands):
+            w, curve = weights[e, i % weights.shape[1]], curves[e, i]
+            w2 = w3 = w4 = felt = 0.0
+            for t in range(m):
+                square = w[t] * w[t]
+                w2 += square
+                w3 += square * w[t]
+                w4 += square * square
+                felt += square * shocks[t] * shocks[t]
+            thin = min(max(w4 / (w2 * w2) - 1 / m, 0.0), 0.5)
+            ratio[e, i] = felt * m / (w2 * second) / (1 - thin)
+            spread[e, i] = thin / (1 - thin)
+            lopsided[e, i] = w3 / w2**1.5
+            carried = 0.0  # a shock also acts through the later rows that it persists into
+            for t in range(m - 1, -1, -1):
+                carried = w[t] + phi * carried
+                curve[int(window[t])] += carried * shocks[t]
+            norm = 0.0
+            for j in range(window_count):
+                norm += curve[j] * curve[j]
+            norm = 1 / math.sqrt(norm) if norm > 0 else 0.0
+            for j in range(window_count):
+                curve[j] *= norm
+    return ratio, spread, lopsided, skewness, curves
