@@ -16,7 +16,7 @@ from xband.protocols import Field
 VALUES = np.random.default_rng(0).standard_normal((12, 3, 4, 5))
 OFFSETS = np.random.default_rng(1).standard_normal((1, 3, 4, 5))
 chunkings = st.none() | st.tuples(*(st.integers(2, size) for size in VALUES.shape))
-budgets = st.sampled_from([1, 700, 2**20])
+budgets = st.sampled_from([1, 100, 700, 2**20])
 
 
 def panel_of(chunks, joint_axes=0):

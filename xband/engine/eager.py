@@ -30,8 +30,9 @@ def _allocate(outputs: Mapping[str, Field], shape: Sequence[int], lead: Sequence
 
 
 def _store(results: Fields, tile: Tile, part: Fields, lead: Sequence[slice] = ()) -> None:
+    index: tuple[Any, ...] = (*lead, ..., *tile)
     for name, result in results.items():
-        target = result[(*lead, ..., *tile)]
+        target = result[index]
         target[...] = np.reshape(part[name], target.shape)
 
 

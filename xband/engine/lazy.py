@@ -1,8 +1,10 @@
 """Dask graphs whose tasks are the eager engine, run on one chunk each."""
 
+import contextlib
 import functools
 import math
 import operator
+import sys
 import uuid
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -12,7 +14,8 @@ import dask.array as da
 import numpy as np
 
 from xband import options
-from xband.engine.chunks import after, whole_series
+from xband.engine.chunks import on_grid
+from xband.engine.grid import Grid
 from xband.engine.panel import Panel
 from xband.protocols import Array, Field
 
@@ -25,10 +28,28 @@ class _Task:
 
     function: Callable[..., Any]
     settings: options.Options
+    siblings: int  # the tasks of its layer, itself included
 
     def __call__(self, *arguments: Any) -> Any:
-        with options.local(self.settings):
-            return self.function(*arguments)
+        # Dask's threads come first. A task starts its own only on those that other tasks leave idle.
+        _running.append(None)
+        try:
+            spare = _process_threads(self.settings.threads) // max(self.siblings, len(_running))
+            with options.local(replace(self.settings, threads=max(1, spare), progress=False)):
+                return self.function(*arguments)
+        finally:
+            _running.pop()
+
+
+_running: list[None] = []  # an entry for each task of this process; append and pop are atomic
+
+
+def _process_threads(wanted: int) -> int:
+    """On a cluster, no more threads than this worker was given."""
+    if distributed := sys.modules.get("distributed"):
+        with contextlib.suppress(ValueError):
+            return min(wanted, distributed.get_worker().state.nthreads)
+    return wanted
 
 
 def _only(nested: Any) -> Any:
@@ -49,9 +70,7 @@ def _on_panel(function: Callable[..., Any], empty: Panel, channels: int, *argume
 def blockwise(label: str, function: Callable[..., Any], index: Sequence[str], *inputs: Indexed) -> Indexed:
     """One task per chunk. Its result is any Python object, which only other tasks look at."""
     blocks = {i: n for array, indices in inputs for i, n in zip(indices, array.numblocks, strict=True)}
-    settings = options.current()
-    threads = max(1, settings.threads // math.prod(blocks[i] for i in index))
-    task = _Task(function, replace(settings, threads=threads, progress=False))
+    task = _Task(function, options.current(), math.prod(blocks[i] for i in index))
     return _layer(label, task, index, inputs, object, {}), tuple(index)
 
 
@@ -101,9 +120,9 @@ def unpack(results: Indexed, outputs: Mapping[str, Field], lead: int = 0) -> dic
     return arrays
 
 
-def prepared(panel: Panel, shared: Sequence[Indexed] = (), whole_axes: Sequence[int] = ()) -> Panel:
-    """The panel with whole series in each chunk, read only once the ``shared`` values are ready."""
-    return whole_series(after(panel, [array for array, _ in shared]), whole_axes)
+def prepared(panel: Panel, grid: Grid, shared: Sequence[Indexed] = ()) -> Panel:
+    """The panel with whole series in each chunk, for tasks that also take the ``shared`` values."""
+    return on_grid(panel, grid, [array for array, _ in shared])
 
 
 def replicate_numbers(replicates: int, block: int) -> Indexed:

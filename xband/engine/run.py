@@ -14,6 +14,7 @@ import numpy as np
 
 from xband import options
 from xband.engine import eager
+from xband.engine.grid import choose_grid
 from xband.engine.panel import Panel
 from xband.protocols import Array, FamilyMethod, Field, Fields
 
@@ -30,7 +31,7 @@ def map_cells(
         return task(panel, *shared)
     from xband.engine import lazy
 
-    panel = lazy.prepared(panel, shared)
+    panel = lazy.prepared(panel, choose_grid(panel), shared)
     return lazy.unpack(lazy.on_chunks("cells", task, panel, lazy.cell_index(panel), *shared), outputs)
 
 
@@ -49,22 +50,28 @@ def map_replicates(
     Its working memory is ``cell_bytes`` for each cell, ``replicate_bytes`` for each replicate, and
     ``draw_bytes`` for each pair of them.
     """
-    sizes = {"cell_bytes": cell_bytes, "draw_bytes": draw_bytes, "replicate_bytes": replicate_bytes}
-    task = partial(eager.map_replicates, function=function, outputs=outputs, **sizes)
+    task = partial(
+        eager.map_replicates,
+        function=function,
+        outputs=outputs,
+        cell_bytes=cell_bytes,
+        draw_bytes=draw_bytes,
+        replicate_bytes=replicate_bytes,
+    )
     if not panel.lazy:
         _check_fits(replicates * panel.cells * _output_bytes(outputs))
         return task(panel, range(replicates), *shared)
     from xband.engine import lazy
 
     numbers = lazy.replicate_numbers(replicates, replicate_block(panel, outputs, replicates))
-    panel = lazy.prepared(panel, shared)
+    panel = lazy.prepared(panel, choose_grid(panel), shared)
     results = lazy.on_chunks("draws", task, panel, ("replicate", *lazy.cell_index(panel)), numbers, *shared)
     return lazy.unpack(results, outputs, lead=1)
 
 
 def replicate_block(panel: Panel, outputs: Mapping[str, Field], replicates: int) -> int:
     """How many replicates of a chunk of cells fit in a block."""
-    chunk = getattr(panel.channels[0], "chunksize", panel.channels[0].shape)[panel.row_axes :]
+    chunk = choose_grid(panel) if panel.lazy else panel.shape
     return min(
         replicates, max(1, options.current().block_bytes // (math.prod(chunk) * _output_bytes(outputs)))
     )
@@ -78,7 +85,7 @@ def learn(function: Callable[[Panel], Any], panel: Panel, sample_cells: int) -> 
         return task(sample)
     from xband.engine import lazy
 
-    return lazy.on_chunks("learn", task, lazy.prepared(sample, whole_axes=range(len(panel.shape))), ())
+    return lazy.on_chunks("learn", task, lazy.prepared(sample, sample.shape), ())
 
 
 def _learn_once(function: Callable[[Panel], Any], sample: Panel) -> Any:
@@ -108,7 +115,7 @@ def map_families(method: FamilyMethod, panel: Panel) -> Mapping[str, Array]:
         return task(panel)
     from xband.engine import lazy
 
-    panel = lazy.prepared(panel, whole_axes=range(panel.family_axes, len(panel.shape)))
+    panel = lazy.prepared(panel, choose_grid(panel, range(panel.family_axes, len(panel.shape))))
     return lazy.unpack(lazy.on_chunks("families", task, panel, lazy.cell_index(panel)), method.outputs)
 
 
@@ -123,16 +130,13 @@ def _split_families(method: FamilyMethod, panel: Panel) -> Mapping[str, Array]:
 
     cells = lazy.cell_index(panel)
     families = cells[: panel.family_axes]
-    learnt = []
+    grid, learnt = choose_grid(panel), []
     if method.sample_cells:
-        # Both passes must cut the families alike, so the first takes the chunks of the second.
-        chunks = lazy.prepared(panel).channels[0].chunks[panel.row_axes :][: panel.family_axes]
-        sample = lazy.prepared(
-            panel.thinned(method.sample_cells), whole_axes=range(len(families), len(cells))
-        )
-        sample = sample.map_arrays(lambda array, lead: array.rechunk(dict(enumerate(chunks, lead))))
+        # Both passes must cut the families alike.
+        sample = panel.thinned(method.sample_cells)
+        sample = lazy.prepared(sample, grid[: len(families)] + sample.shape[len(families) :])
         learnt = [lazy.on_chunks("learn", learn_each, sample, families)]
-    both = lazy.on_chunks("measure", measure_each, lazy.prepared(panel, learnt), cells, *learnt)
+    both = lazy.on_chunks("measure", measure_each, lazy.prepared(panel, grid, learnt), cells, *learnt)
     measured = lazy.blockwise("measured", operator.itemgetter(0), cells, both)
     shares = lazy.blockwise("shares", operator.itemgetter(1), cells, both)
     summaries = lazy.blockwise(

@@ -2,12 +2,14 @@
 
 import functools
 import os
+import sys
 import threading
 import time
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import CancelledError, Future, ThreadPoolExecutor
 from contextlib import contextmanager
+from contextvars import ContextVar
 from dataclasses import replace
 from typing import Any, TypeVar
 
@@ -19,6 +21,9 @@ T = TypeVar("T")
 R = TypeVar("R")
 
 QUIET_SECONDS = 2.0
+
+# One for each pool that this thread works for, set once its caller has stopped waiting.
+_abandoned: ContextVar[tuple[threading.Event, ...]] = ContextVar("xband_abandoned", default=())
 
 
 def spans(total: int, size: int) -> list[range]:
@@ -36,6 +41,8 @@ def thread_map(function: Callable[[T], R], items: Sequence[T]) -> Iterator[R]:
     )
 
     def run(item: T) -> R:
+        if any(event.is_set() for event in _abandoned.get()):
+            raise CancelledError
         # Empty and degenerate cells give NaN by design, and are reported by a status.
         with options.local(inner), np.errstate(all="ignore"):
             return function(item)
@@ -50,8 +57,9 @@ def thread_each(function: Callable[[T], object], items: Sequence[T]) -> None:
 
 
 def _pooled(function: Callable[[T], R], items: Iterable[T], workers: int) -> Iterator[R]:
-    # A pool for each call survives a fork. A short queue bounds memory and lets Ctrl-C act at once.
-    pool = ThreadPoolExecutor(workers, thread_name_prefix="xband")
+    # A pool for each call survives a fork, and a short queue bounds memory.
+    abandoned = threading.Event()
+    pool = ThreadPoolExecutor(workers, "xband", _abandoned.set, ((*_abandoned.get(), abandoned),))
     pending: deque[Future[R]] = deque()
     try:
         for item in items:
@@ -61,7 +69,9 @@ def _pooled(function: Callable[[T], R], items: Iterable[T], workers: int) -> Ite
         while pending:
             yield pending.popleft().result()
     finally:
-        pool.shutdown(cancel_futures=True)
+        # Ctrl-C returns at once, and the threads stop at their next piece of work.
+        abandoned.set()
+        pool.shutdown(wait=not isinstance(sys.exception(), KeyboardInterrupt), cancel_futures=True)
 
 
 def _with_progress(results: Iterator[R], total: int, progress: bool | None) -> Iterator[R]:
@@ -77,7 +87,8 @@ def _with_progress(results: Iterator[R], total: int, progress: bool | None) -> I
 
 
 @functools.cache
-def _blas_controller() -> Any:
+def _blas_controller(with_scipy: bool) -> Any:
+    """SciPy brings a BLAS of its own, so the slow search is repeated once that is loaded."""
     import threadpoolctl
 
     return threadpoolctl.ThreadpoolController().select(user_api="blas")
@@ -96,7 +107,7 @@ class _BlasThreads:
     def single_threaded(self) -> Iterator[None]:
         with self._lock:
             if self._users == 0:
-                self._limits = _blas_controller().limit(limits=1)
+                self._limits = _blas_controller("scipy.linalg" in sys.modules).limit(limits=1)
             self._users += 1
         try:
             yield

@@ -1,0 +1,110 @@
+"""Arrays that wait on disk, as values that Dask can hold, weigh and send like any other."""
+
+import math
+import os
+import tempfile
+import threading
+import weakref
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import dask
+import numpy as np
+from numpy.typing import NDArray
+
+# A file goes when its last array does, so smaller files free the disk sooner, at the cost of descriptors.
+FILE_BYTES = 512 * 2**20
+
+
+class _ScratchFile:
+    """It has no name, so nothing is left behind even if the process is killed."""
+
+    def __init__(self) -> None:
+        self._file = tempfile.TemporaryFile(dir=_folder(), prefix="xband-")  # noqa: SIM115
+        self._lock = threading.Lock()
+        self.size = 0
+        weakref.finalize(self, self._file.close)
+
+    def append(self, values: NDArray[Any]) -> int:
+        with self._lock:
+            offset = self._file.seek(self.size)
+            self._file.write(values.data)
+            self._file.flush()
+            self.size += values.nbytes
+        return offset
+
+    def read_into(self, values: NDArray[Any], offset: int) -> None:
+        with self._lock:
+            self._file.seek(offset)
+            self._file.readinto(values.data)
+
+
+def _folder() -> str:
+    return dask.config.get("temporary-directory", None) or tempfile.gettempdir()
+
+
+# By process, since a forked child must not write to its parent's file.
+_filling: weakref.WeakValueDictionary[int, _ScratchFile] = weakref.WeakValueDictionary()
+
+
+def _file_with_room() -> _ScratchFile:
+    file = _filling.get(os.getpid())
+    if file is None or file.size >= FILE_BYTES:
+        file = _filling[os.getpid()] = _ScratchFile()
+    return file
+
+
+class Spilled:
+    """An array in a scratch file. Sent to another process, it moves to a scratch file there."""
+
+    def __init__(self, values: Any) -> None:
+        values = np.ascontiguousarray(values)
+        self.shape, self.dtype, self.nbytes = values.shape, values.dtype, values.nbytes
+        try:
+            self._file = _file_with_room()
+            self._offset = self._file.append(values)
+        except OSError as error:
+            raise OSError(
+                error.errno,
+                f"Input that is chunked along the sample dimension is regrouped through {_folder()!r}, and "
+                f"writing there failed ({error.strerror}). Set Dask's 'temporary-directory' to a folder with "
+                "room for the input, or store the data in chunks that hold whole series.",
+            ) from error
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> NDArray[Any]:
+        values = np.empty(self.shape, self.dtype)
+        self._file.read_into(values, self._offset)
+        return np.asarray(values, dtype)
+
+    def __reduce__(self) -> tuple[Callable[..., Any], tuple[Any, ...]]:
+        return Spilled, (np.asarray(self),)
+
+    def __sizeof__(self) -> int:
+        # A cluster batches its transfers by this figure.
+        return self.nbytes
+
+
+class Slab:
+    """Spilled pieces that are joined only by the task that needs them, so no slab waits in memory."""
+
+    def __init__(self, nested: Any, edges: Mapping[int, Sequence[int]]) -> None:
+        """``nested`` has a level of lists for each axis in ``edges``, which says where its pieces meet."""
+        self._pieces: list[tuple[dict[int, slice], Any]] = [({}, nested)]
+        for axis, at in edges.items():
+            self._pieces = [
+                ({**place, axis: slice(at[i], at[i + 1])}, part)
+                for place, parts in self._pieces
+                for i, part in enumerate(parts)
+            ]
+        first = self._pieces[0][1]
+        self.shape = tuple(edges[a][-1] if a in edges else size for a, size in enumerate(first.shape))
+        self.dtype = first.dtype
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> NDArray[Any]:
+        values = np.empty(self.shape, dtype or self.dtype)
+        for place, piece in self._pieces:
+            values[tuple(place.get(axis, slice(None)) for axis in range(values.ndim))] = np.asarray(piece)
+        return values
+
+    def __sizeof__(self) -> int:
+        return math.prod(self.shape) * self.dtype.itemsize
