@@ -1,3 +1,6 @@
 """Public names: distributions."""
 
-__all__: list[str] = []
+from xband.api.distribution_bands import cdf_bands, quantile_bands, tuning_bands
+from xband.api.empirical import EmpiricalDistribution
+
+__all__ = ["EmpiricalDistribution", "cdf_bands", "quantile_bands", "tuning_bands"]

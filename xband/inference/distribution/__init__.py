@@ -1,0 +1,1 @@
+"""Empirical distributions, their tuning curves, and confidence bands for them."""

@@ -1,0 +1,101 @@
+"""How many independent values a serially dependent series is worth, for the purpose of its CDF.
+
+The empirical CDF at a threshold is the mean of an indicator series, so the noise model gives its error.
+Independent values would have the variance F (1 - F) / n there. Equating the two gives an effective n at each
+of a few quantiles, and the band takes the smallest.
+"""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import scipy
+
+from xband.inference.distribution.sample import Confidence, Sample
+from xband.inference.screening import LEAST_DOF
+from xband.inference.serial import NoiseModel
+from xband.protocols import Axis, Block, Estimands, Fields, Floats, Linearization
+from xband.statistics.least_squares import LeastSquares, clean_residuals
+from xband.statistics.season import seasonal_cycle
+
+# Persistence can sit in one tail alone, as in droughts and cold spells.
+PROBED = np.array([0.05, 0.25, 0.5, 0.75, 0.95])
+# Sizes are rounded down to this many steps in a doubling, so that the cells of a map share calibrations.
+STEPS_PER_DOUBLING = 24
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class _Share(LeastSquares):
+    """The plain mean of an indicator. What the design explains is the same in every record, so not noise."""
+
+    def linearize(self, values: Floats) -> Linearization:
+        design, y, mask = self._observed(values)
+        weights = mask / mask.sum(axis=0)
+        residuals = clean_residuals(y, design @ self._fit(design, y, mask)[1], mask)
+        share = y.sum(axis=0) / mask.sum(axis=0)
+        return Linearization(share[None], residuals[None], weights[None], design.shape[1])
+
+
+@dataclass(frozen=True, eq=False)
+class _Indicators:
+    """As much of a ``Block`` as the noise model reads."""
+
+    values: Floats  # (n, k)
+
+    @property
+    def cells(self) -> int:
+        return self.values.shape[1]
+
+    def read(self) -> Floats:
+        return self.values[None]
+
+
+@dataclass(frozen=True, eq=False)
+class EffectiveSize:
+    """A task that gives the field "effective": NaN for a series that is constant, infinite or empty."""
+
+    models: tuple[NoiseModel, ...]  # a later one serves the series that an earlier one cannot fit
+    confidence: Confidence
+
+    @classmethod
+    def along(cls, axis: Axis, confidence: Confidence) -> "EffectiveSize":
+        level, cycle = np.ones((len(axis.slots), 1)), seasonal_cycle(axis, "auto").columns
+        designs = [np.hstack([level, cycle]), level] if cycle.size else [level]
+        shares = [
+            _Share(estimands=Estimands(["share"]), design=d, contrasts=np.eye(1, d.shape[1])) for d in designs
+        ]
+        return cls(tuple(NoiseModel(share, axis.slots) for share in shares), confidence)
+
+    @property
+    def cell_bytes(self) -> int:
+        return self.models[0].cell_bytes + 48 * len(self.models[0].slots)
+
+    def __call__(self, block: Block) -> Fields:
+        sample = Sample.read(block, (-np.inf, np.inf))
+        members = block.constant("members")[0] if self.confidence.joint else np.ones(block.cells)
+        tail = min((1 - self.confidence.level) / 2, 0.25) / members
+        thresholds = sample.empirical.ppf(PROBED[None]).T
+        # Nothing lies above the greatest value, so there the step below it is probed.
+        thresholds = np.where(thresholds < sample.most, thresholds, np.nextafter(sample.most, -np.inf))
+        varies = np.isfinite(sample.most - sample.least) & (sample.most > sample.least)
+
+        size = np.full(block.cells, np.nan)
+        for model in self.models:
+            cells = np.flatnonzero(varies & np.isnan(size))
+            if len(cells):
+                values = sample.values if len(cells) == block.cells else sample.values[:, cells]
+                size[cells] = np.fmin.reduce(
+                    [_worth(model, values, at, tail[cells]) for at in thresholds[:, cells]]
+                )
+        # However a series depends on itself, it is worth one value.
+        size[np.isnan(size) & (varies | (sample.count <= LEAST_DOF))] = 1.0
+        rounded = np.floor(2 ** (np.floor(STEPS_PER_DOUBLING * np.log2(size)) / STEPS_PER_DOUBLING))
+        return {"effective": np.where(size >= sample.count, sample.count, np.maximum(rounded, 1))[None]}
+
+
+def _worth(model: NoiseModel, values: Floats, thresholds: Floats, tail: Floats) -> Floats:
+    indicators: Any = _Indicators(np.where(np.isnan(values), np.nan, values <= thresholds))
+    fit = model.fit(indicators)
+    # The error is itself estimated, which widens the band as Student's t widens an interval.
+    doubt = scipy.special.stdtrit(fit.dof[0], tail) / scipy.special.ndtri(tail)
+    return fit.estimate[0] * (1 - fit.estimate[0]) / (doubt * fit.std_error[0]) ** 2

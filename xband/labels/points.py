@@ -1,0 +1,82 @@
+"""The points at which a distribution is read: a number, an array or a DataArray."""
+
+import math
+from collections.abc import Callable, Hashable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import xarray as xr
+
+from xband.engine import Panel, is_lazy
+from xband.labels.layout import Layout, check_free
+from xband.labels.matching import matched
+from xband.labels.variables import check_numbers
+from xband.protocols import Bools, Floats
+
+
+@dataclass(frozen=True, eq=False)
+class Points:
+    """Dimensions that the points share with the cells are matched by label. The others lead the result."""
+
+    name: str  # of the argument
+    variable: xr.Variable
+    sizes: Mapping[Hashable, int]  # of the dimensions that the cells lack
+    coords: Mapping[Hashable, xr.Variable]  # along those dimensions
+
+    @classmethod
+    def of(cls, argument: Any, name: str, dim: str, layout: Layout, units: str | None = None) -> "Points":
+        """A plain number or array becomes the coordinate ``dim``."""
+        if isinstance(argument, xr.DataArray):
+            check_numbers(argument, name)
+            cells = xr.DataArray(
+                np.broadcast_to(0, tuple(layout.sizes.values())), layout.coords, tuple(layout.sizes)
+            )
+            variable = matched(argument, cells, name)
+            coords = {
+                key: coordinate.variable.to_base_variable().copy(deep=False)
+                for key, coordinate in argument.coords.items()
+                if coordinate.dims and not set(coordinate.dims) & set(layout.sizes)
+            }
+            for coordinate in coords.values():
+                coordinate.encoding = {}
+        else:
+            values = None if isinstance(argument, xr.Dataset) else np.asarray(argument)
+            if values is None or values.dtype.kind not in "biuf":
+                raise TypeError(
+                    f"{name} must be a number, an array of numbers or a DataArray, not {argument!r:.60}."
+                )
+            check_free([dim], layout.sizes, layout.coords)
+            dims = [dim] if values.ndim == 1 else [f"{dim}_{axis}" for axis in range(values.ndim)]
+            variable = xr.Variable(dims, values.copy(), {"units": units} if units else {})
+            coords = {dim: variable}
+        if variable.size == 0:
+            raise ValueError(f"{name} is empty; give at least one number.")
+        return cls(name, variable, {d: n for d, n in variable.sizes.items() if d not in layout.sizes}, coords)
+
+    @property
+    def dims(self) -> tuple[Hashable, ...]:
+        return tuple(self.sizes)
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return tuple(self.sizes.values())
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+    def require(self, allowed: Callable[[Floats], Bools], description: str) -> None:
+        """NaN passes, and gives NaN. Lazy points are not computed to check them."""
+        if not is_lazy(self.variable.data):
+            values = np.asarray(self.variable.values, np.float64)
+            for wrong in values[~allowed(values) & ~np.isnan(values)]:
+                raise ValueError(f"{self.name} must {description}, but holds {wrong:g}.")
+
+    def attach(self, panel: Panel, layout: Layout) -> tuple[Panel, Floats | None]:
+        """The points that all cells share, flattened; or else the panel with the constant "points"."""
+        if self.variable.ndim == len(self.sizes) and not is_lazy(self.variable.data):
+            return panel, np.asarray(self.variable.values, np.float64).ravel()
+        cells = {dim: layout.sizes[dim] for dim in layout.cell_dims}
+        spread = self.variable.set_dims({**self.sizes, **cells}).data
+        return panel.with_constants(points=spread.reshape(self.size, *cells.values())), None
