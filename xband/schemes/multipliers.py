@@ -1,10 +1,11 @@
-"""Independent multipliers with mean 0 and variance 1."""
+"""Multipliers with variance 1: independent ones with mean 0, and the counts of a resample."""
 
 import math
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from xband.protocols import Floats
+from xband.protocols import Floats, Ints
 from xband.schemes.streams import Stream
 from xband.validation import check_choice
 
@@ -15,8 +16,8 @@ MAMMEN_HIGH_PROBABILITY = (5 - math.sqrt(5)) / 10
 WEBB_POINTS = np.sqrt([1.5, 1.0, 0.5, 0.5, 1.0, 1.5]) * [-1, -1, -1, 1, 1, 1]
 
 
-def multipliers(kind: str, stream: Stream, replicates: range, count: int) -> Floats:
-    """(b, count) multipliers. Each depends only on the stream, its replicate and its position."""
+def multipliers(kind: str, stream: Stream, replicates: range, count: int | Ints) -> Floats:
+    """(b, count) multipliers, or those at an array of positions. No split of the work changes them."""
     check_choice("multipliers", kind, KINDS)
     if kind == "rademacher":
         return stream.signs(replicates, count)
@@ -26,3 +27,24 @@ def multipliers(kind: str, stream: Stream, replicates: range, count: int) -> Flo
     if kind == "mammen":
         return np.where(uniform < MAMMEN_HIGH_PROBABILITY, MAMMEN_HIGH, MAMMEN_LOW)
     return WEBB_POINTS[(6 * uniform).astype(np.intp)]
+
+
+def sign_patterns(replicates: range, count: int) -> Floats:
+    """(b, count) signs: the binary digits of each replicate's number."""
+    return 2.0 * (np.arange(replicates.start, replicates.stop)[:, None] >> np.arange(count) & 1) - 1
+
+
+def multinomial_counts(stream: Stream, replicates: range, sizes: Sequence[int]) -> Iterator[Floats]:
+    """How often each row is drawn in a resample of all rows: (b, size) for each run of rows in turn.
+
+    The draws are shared among the runs first, so that no replicate's counts are ever held whole.
+    """
+    from xband.numerics.counts import spread_counts
+
+    generator = np.random.default_rng(int(stream.child(f"runs/{replicates.start}").key))
+    left, rows_left = np.full(len(replicates), sum(sizes)), sum(sizes)
+    for run, size in enumerate(sizes):
+        share = size / rows_left
+        totals = generator.spawn(1)[0].binomial(left, share) if share < 1 else left
+        left, rows_left = left - totals, rows_left - size
+        yield spread_counts(stream.child(run).key, replicates.start, totals, size)

@@ -1,0 +1,128 @@
+"""The arguments of ``influence_bands`` that hold one value, or one transform, for each estimand."""
+
+from collections.abc import Hashable, Mapping
+from dataclasses import dataclass
+from typing import Any, TypeAlias
+
+import numpy as np
+import scipy
+import xarray as xr
+
+from xband.api.transform import check_elementwise
+from xband.inference.image import Function
+from xband.labels.layout import Layout
+from xband.protocols import Array, Floats, Ints, Link
+from xband.statistics.links import LOG
+from xband.validation import check_choice
+
+PerEstimand: TypeAlias = float | xr.DataArray | xr.Dataset | Mapping[Any, Any] | Any
+Transform: TypeAlias = str | tuple[Function, Function] | None
+
+
+def per_estimand(layout: Layout, value: PerEstimand, name: str, fill: float | None = None) -> Array:
+    """A constant of shape (1, *cells). With ``fill``, a mapping may leave estimands out."""
+    if isinstance(value, Mapping):
+        dim = _labelled_dim(layout, value, name)
+        labels = list(layout.coords[dim].values)
+        if fill is None and (missing := [label for label in labels if label not in value]):
+            raise ValueError(f"{name} has no value for {missing}. Give one for every {dim}.")
+        parts = xr.broadcast(*(xr.DataArray(value.get(label, fill)) for label in labels))
+        value = xr.concat([part.reset_coords(drop=True) for part in parts], dim, join="exact")
+    elif isinstance(value, list | tuple | np.ndarray) or hasattr(value, "to_xarray"):
+        value = _labelled_sequence(layout, value, name)
+    return layout.constant(value, name)
+
+
+def _labelled_sequence(layout: Layout, value: Any, name: str) -> xr.DataArray:
+    if np.ndim(value) == 0:
+        return xr.DataArray(value)
+    if np.ndim(value) > 1 or tuple(layout.sizes.values()) != np.shape(value):
+        raise ValueError(
+            f"{name} has the shape {np.shape(value)}, and the result has {dict(layout.sizes)}. Give a "
+            "DataArray, or a mapping from estimand to value."
+        )
+    (dim,) = layout.sizes
+    return xr.DataArray(value, dims=[dim])
+
+
+def _labelled_dim(layout: Layout, keyed: Mapping[Any, Any], name: str) -> Hashable:
+    """The dimension whose labels the keys are."""
+    dims = sorted((d for d in layout.sizes if d in layout.coords), key=lambda dim: dim != "estimand")
+    labels = {dim: list(layout.coords[dim].values) for dim in dims}
+    for dim in dims:
+        if set(keyed) <= set(labels[dim]):
+            return dim
+    known = (
+        f"choose from {np.array(labels[dims[0]][:20]).tolist()}"
+        if dims
+        else "give the estimands a coordinate"
+    )
+    raise ValueError(f"{name} has the keys {list(keyed)}, which are not all labels of estimands; {known}.")
+
+
+@dataclass(frozen=True, eq=False)
+class Transforms:
+    links: list[Link | None]
+    which: xr.Variable  # each estimand's place in ``links``
+    layout: Layout
+
+    @classmethod
+    def of(cls, layout: Layout, transform: Transform | Mapping[Any, Transform]) -> "Transforms":
+        if not isinstance(transform, Mapping):
+            return cls([_link(transform, "transform")], xr.Variable((), 0), layout)
+        dim = _labelled_dim(layout, transform, "transform")
+        links = [None, *(_link(given, f"transform[{key!r}]") for key, given in transform.items())]
+        places = {key: place for place, key in enumerate(transform, 1)}
+        return cls(links, xr.Variable([dim], [places.get(k, 0) for k in layout.coords[dim].values]), layout)
+
+    @property
+    def inverses(self) -> list[Function | None]:
+        return [link and link.inverse for link in self.links]
+
+    @property
+    def may_fall(self) -> bool:
+        return any(inverse not in (None, np.exp, scipy.special.expit) for inverse in self.inverses)
+
+    def forward(self, constant: Array) -> Array:
+        return self._each([link and link.forward for link in self.links], constant)
+
+    def directions(self, near: Array) -> Array:
+        """1 where the inverse rises at a value on the transformed scale, and -1 where it falls."""
+        step = 1e-6 * np.where(near == 0, 1.0, abs(near))
+        return np.where(self._each(self.inverses, near + step) < self._each(self.inverses, near), -1.0, 1.0)
+
+    def _each(self, functions: list[Function | None], constant: Array) -> Array:
+        which = self.layout.constant(xr.DataArray(self.which), "transform")
+        return xr.apply_ufunc(
+            _apply_each,
+            *(xr.Variable(list(range(constant.ndim)), array) for array in (constant, which)),
+            kwargs={"functions": functions},
+            dask="parallelized",
+            output_dtypes=[np.float64],
+        ).data
+
+
+def _apply_each(values: Floats, which: Ints, functions: list[Function | None]) -> Floats:
+    values = np.array(values, np.float64)
+    for number, function in enumerate(functions):
+        if function is not None and (chosen := which == number).any():
+            with np.errstate(all="ignore"):
+                values[chosen] = function(values[chosen])
+    return values
+
+
+def _link(transform: Any, name: str) -> Link | None:
+    if transform is None or isinstance(transform, str):
+        check_choice(name, transform, ("log", "logit", "identity", None))
+        return (
+            Link(scipy.special.logit, scipy.special.expit)
+            if transform == "logit"
+            else {"log": LOG}.get(transform)
+        )
+    if not isinstance(transform, tuple | list) or len(transform) != 2:
+        raise TypeError(
+            f'{name} must be "log", "logit" or a pair of functions (forward, inverse), not {transform!r}.'
+        )
+    for function in transform:
+        check_elementwise(function, f"Each function of {name}")
+    return Link(*transform)

@@ -1,0 +1,85 @@
+"""Bands of a statistic on independent rows or clusters, and the labels of all multiplier bands."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import xarray as xr
+
+from xband import engine, options
+from xband.api.binding import cluster_codes, question_for, with_null
+from xband.inference.band import check_replicates
+from xband.inference.multiplier import KINDS, EstimatorBands
+from xband.inference.multiplier.method import MultiplierBands
+from xband.labels.band_result import band_dataset
+from xband.labels.layout import Layout, check_free
+from xband.labels.source import LabelledSource
+from xband.labels.variables import Over
+from xband.protocols import Argument, Array, Estimator
+
+
+def independent_bands(
+    source: LabelledSource,
+    estimator: Estimator,
+    *,
+    over: Over,
+    level: float,
+    side: str,
+    null: Any,
+    cluster: Argument | None,
+    replicates: int,
+    seed: int,
+) -> xr.Dataset:
+    """``bands`` for a ``Linearizable`` estimator, when rows or clusters are independent."""
+    clusters = None if cluster is None else cluster_codes(source, cluster)
+    panel, layout = source.unpack(estimator.estimands, over)
+    question = question_for(layout, level, side)
+    method = EstimatorBands(
+        question=question,
+        rows=panel.rows,
+        clusters=clusters,
+        family_cells=panel.members,
+        replicates=check_replicates(replicates, question.level),
+        seed=seed,
+        estimator=estimator,
+        channels=len(panel.channels),
+    )
+    fields = engine.map_families(method, with_null(panel, layout, null, estimator.null))
+    return multiplier_dataset(
+        layout,
+        fields,
+        method,
+        linked=estimator.link is not None,
+        details=estimator.details,
+        null=None if isinstance(null, xr.DataArray) else estimator.null if null is None else float(null),
+        **estimator.provenance,
+    )
+
+
+def multiplier_dataset(
+    layout: Layout, fields: Mapping[str, Array], method: MultiplierBands, **described: Any
+) -> xr.Dataset:
+    sampler = method.symmetric
+    enumerated = sampler is not None and sampler.enumerates(method.units) and not method.adaptive
+    attrs = {
+        "method": "studentized multiplier" if method.studentize else "multiplier",
+        "multipliers": method.kind,
+        "dependence": "independent" if method.clusters is None else "clustered",
+        "clusters": None if method.clusters is None else method.units,
+        "level": method.question.level,
+        "side": method.question.side,
+        "replicates": 2**method.units if enumerated else method.replicates,
+        "seed": method.seed,
+        "block_bytes": options.current().block_bytes,
+    }
+    result = band_dataset(layout, fields, **attrs | described)
+    if method.kind == "auto":
+        check_free(["multipliers"], layout.sizes, layout.coords)
+        flags = {
+            "long_name": "the multipliers chosen for each family",
+            "flag_values": np.arange(len(KINDS), dtype=np.int8),
+            "flag_meanings": " ".join(KINDS),
+        }
+        chosen = layout.per_estimand(fields["multipliers"], attrs=flags)
+        result["multipliers"] = chosen.isel(dict.fromkeys(layout.over, 0))
+    return result

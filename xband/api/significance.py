@@ -1,0 +1,168 @@
+"""What a band says about a whole map."""
+
+import numpy as np
+import xarray as xr
+
+from xband.inference.false_discovery import step_up
+from xband.labels.matching import matched
+from xband.labels.results import check_result, joint_dims
+from xband.labels.variables import Data, Over, check_data, check_dims, check_numbers
+from xband.validation import check_choice
+
+
+def fdr(p_value: Data, *, over: Over = ..., method: str = "bh") -> xr.DataArray:
+    """P-values adjusted for the false discovery rate.
+
+    Among the cells whose adjusted value is at most q, the expected share of false discoveries is at most q.
+
+    Parameters
+    ----------
+    p_value
+        Pointwise p-values, or a result that holds them. NaN is not counted as a test.
+    over
+        The dimensions that form one family: ``...`` for all.
+    method
+        "bh" holds for independent or positively related tests, as on most maps. "by" holds for any.
+
+    Returns
+    -------
+    xarray.DataArray
+        Of the same shape, and lazy if the input is.
+
+    Raises
+    ------
+    ValueError
+        If a value lies outside [0, 1], or ``over`` is not a dimension.
+
+    References
+    ----------
+    Benjamini and Hochberg (1995), J. Royal Statistical Society B 57.
+    Benjamini and Yekutieli (2001), Annals of Statistics 29.
+
+    Examples
+    --------
+    >>> xb.fdr(xr.DataArray([0.01, 0.02, 0.03, 0.04, 0.5, np.nan])).values
+    array([0.05, 0.05, 0.05, 0.05, 0.5 ,  nan])
+    """
+    check_data(p_value, "p_value")
+    check_choice("method", method, ("bh", "by"))
+    if isinstance(p_value, xr.Dataset):
+        check_result(p_value, "fdr", "p_value")
+        p_value = p_value["p_value"]
+    check_numbers(p_value, "p_value")
+    dims = p_value.dims if over is ... else check_dims("over", over, p_value.dims, "p_value")
+    adjusted = xr.apply_ufunc(
+        step_up,
+        p_value if p_value.chunks is None else p_value.chunk(dict.fromkeys(dims, -1)),
+        kwargs={"axes": len(dims), "any_dependence": method == "by"},
+        input_core_dims=[dims],
+        output_core_dims=[dims],
+        dask="parallelized",
+        output_dtypes=[np.float64],
+    )
+    attrs = {"long_name": "p-value adjusted for the false discovery rate", "units": "1"}
+    return xr.DataArray(adjusted.transpose(*p_value.dims).data, p_value.coords, p_value.dims, "p_fdr", attrs)
+
+
+def field_significance(result: xr.Dataset) -> xr.DataArray:
+    """The p-value of a whole map: of the hypothesis that the null value holds in every cell.
+
+    It is the chance of a most extreme cell at least as extreme as the one seen, and allows for the
+    correlation between cells. It is below 1 - level just when the band excludes the null value somewhere.
+
+    Parameters
+    ----------
+    result
+        From ``bands``, ``influence_bands`` or ``interval``.
+
+    Returns
+    -------
+    xarray.DataArray
+        One value for each family of the band; NaN if no cell of it has a band.
+
+    Raises
+    ------
+    ValueError
+        If the result does not say along which dimensions it holds jointly, or does so along none.
+
+    Examples
+    --------
+    >>> curves = xr.DataArray(np.random.default_rng(0).normal(size=(200, 30)), dims=("person", "site"))
+    >>> bool(xb.field_significance(xb.influence_bands(curves, dim="person", seed=0)) < 0.05)
+    False
+    """
+    check_result(result, "field_significance", "estimate", "p_adjusted")
+    dims = joint_dims(result)
+    if not dims and result["estimate"].ndim and not result.attrs.get("over"):
+        raise ValueError(
+            "field_significance needs a band that holds jointly, but the result's attribute 'over' names no "
+            "dimension. Make the band with over=..., and keep its attributes."
+        )
+    # Filling first spares an empty family NumPy's warning.
+    least = result["p_adjusted"].fillna(np.inf).min(dims, skipna=False)
+    least = least.where(least <= 1).rename("p_field")
+    least.attrs = {"long_name": "p-value of the whole family", "units": "1"}
+    return least
+
+
+def exceedance(result: xr.Dataset, threshold: float | xr.DataArray) -> xr.Dataset:
+    """The regions in which the truth is surely, or possibly, beyond a threshold.
+
+    With the band's probability, the cells in which the truth is above the threshold include all that are
+    ``surely_above``, and lie within those that are ``possibly_above``. That holds for all thresholds at once.
+
+    Parameters
+    ----------
+    result
+        A Dataset with the limits ``lower`` and ``upper``.
+    threshold
+        A number, or a DataArray that is matched by label. A dimension of its own gives several thresholds.
+
+    Returns
+    -------
+    xarray.Dataset
+        ``surely_above``, ``possibly_above``, ``surely_below`` and ``possibly_below``. A cell with an estimate
+        but no band is possibly either; one with no estimate is in no region.
+
+    Raises
+    ------
+    TypeError, ValueError
+        If ``result`` is not a band, or ``threshold`` cannot be matched to it.
+
+    References
+    ----------
+    Ren, Telschow and Schwartzman (2024), Inverse set estimation and inversion of simultaneous confidence
+    intervals, J. Royal Statistical Society C 73.
+
+    Examples
+    --------
+    >>> band = xr.Dataset({"estimate": ("x", [1, 2, 4]), "lower": ("x", [0, 1, 3]), "upper": ("x", [2, 3, 5])})
+    >>> regions = xb.exceedance(band, 2.5)
+    >>> regions.surely_above.values, regions.possibly_above.values
+    (array([False, False,  True]), array([False,  True,  True]))
+    """
+    check_result(result, "exceedance", "estimate", "lower", "upper")
+    coords = result["estimate"].coords.to_dataset()
+    if isinstance(threshold, xr.DataArray):
+        check_numbers(threshold, "threshold")
+        level = matched(threshold, result, "threshold")
+        coords = coords.assign_coords(
+            {d: threshold[d].variable for d in threshold.indexes if d not in result.dims}
+        )
+    elif isinstance(threshold, int | float | np.integer | np.floating) and not np.isnan(threshold):
+        level = xr.Variable((), threshold)
+    else:
+        raise TypeError(f"threshold must be a number or a DataArray, not {threshold!r}.")
+    estimate, lower, upper = (result.variables[name] for name in ("estimate", "lower", "upper"))
+    known = estimate.notnull() & level.notnull()
+    regions = {
+        "surely_above": lower > level,
+        "possibly_above": known & ~(upper <= level),
+        "surely_below": upper < level,
+        "possibly_below": known & ~(lower >= level),
+    }
+    variables = {
+        name: (region.dims, region.data, {"long_name": f"{name.replace('_', ' ')} the threshold"})
+        for name, region in regions.items()
+    }
+    return xr.Dataset(variables, coords.coords, dict(result.attrs))

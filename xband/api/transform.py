@@ -1,0 +1,128 @@
+"""Bands of a function of the estimate."""
+
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any
+
+import numpy as np
+import xarray as xr
+
+from xband.inference.image import Function, image
+from xband.labels.results import check_result
+from xband.protocols import Floats, Ints, Status
+
+_LIMITS = [("lower", "upper"), ("pointwise_lower", "pointwise_upper")]
+# Limits under these are the images of the limits, with no search.
+_INCREASING = (np.exp, np.expm1, np.tanh)
+
+
+def transform(
+    result: xr.Dataset,
+    func: Callable[[Any], Any],
+    *,
+    units: str | None = None,
+    long_name: str | None = None,
+) -> xr.Dataset:
+    """The band of a function of the estimate, such as an odds ratio or a doubling time.
+
+    The new limits are the least and greatest values of ``func`` between the old ones. They come out in order
+    for a decreasing function, and reach the turning point of one that turns. Where the band crosses a pole,
+    it is open on that side of the estimate's own branch.
+
+    Parameters
+    ----------
+    result
+        A Dataset with ``estimate``, ``lower`` and ``upper``.
+    func
+        A function of each element of a NumPy array.
+    units, long_name
+        Of the new estimate.
+
+    Returns
+    -------
+    xarray.Dataset
+        The same variables, lazy if they were. Standard errors and critical values stay on the scale on which
+        the band was made, and p-values still test the same hypothesis.
+
+    Raises
+    ------
+    TypeError, ValueError
+        If ``result`` is not a band, or ``func`` does not map numbers to numbers one by one.
+
+    Examples
+    --------
+    >>> growth = xr.Dataset({"estimate": 0.0069, "lower": -0.034, "upper": 0.052})
+    >>> doubling = xb.transform(growth, lambda rate: np.log(2) / rate, units="day")
+    >>> [round(float(doubling[name]), 1) for name in ("estimate", "lower", "upper")]
+    [100.5, 13.3, inf]
+    """
+    check_result(result, "transform", "estimate", "lower", "upper")
+    check_elementwise(func, "func")
+    mapped = map_limits(result, [func], xr.Variable((), 0)).drop_vars("units", errors="ignore")
+    for name in ("estimate", *(name for pair in _LIMITS for name in pair if name in mapped)):
+        mapped[name].attrs.pop("units", None)
+        mapped[name].attrs.update({} if units is None else {"units": units})
+    subject = result["estimate"].attrs.get("long_name", "the estimate")
+    mapped["estimate"].attrs["long_name"] = long_name or f"function of {subject}"
+    if "std_error" in mapped:
+        mapped["std_error"].attrs["long_name"] = "standard error on the scale on which the band was made"
+    if isinstance(null := mapped.attrs.pop("null", None), float | int):
+        with np.errstate(all="ignore"):
+            mapped.attrs["null"] = float(func(np.array([null], np.float64))[0])
+    return mapped
+
+
+def check_elementwise(function: Any, name: str) -> None:
+    if not callable(function):
+        raise TypeError(f"{name} must be a function such as numpy.exp, not {function!r}.")
+    advice = f"{name} must map a NumPy array of numbers to another, element by element, as numpy.exp does"
+    try:
+        with np.errstate(all="ignore"):
+            values = np.asarray(function(np.linspace(0.1, 0.9, 11)))
+    except (TypeError, ValueError, AttributeError) as error:
+        raise TypeError(f"{advice}; it raised {error!r}.") from error
+    if values.shape != (11,) or values.dtype.kind not in "biuf":
+        raise ValueError(f"{advice}; from 11 numbers it made {values.dtype} of shape {values.shape}.")
+
+
+def map_limits(result: xr.Dataset, functions: Sequence[Function | None], which: xr.Variable) -> xr.Dataset:
+    """Pass each estimate and its limits through the function that ``which`` picks for it."""
+    names = ["estimate", *(name for pair in _LIMITS if set(pair) <= set(result) for name in pair)]
+    variables = [result.variables[name] for name in names]
+    outputs = xr.apply_ufunc(
+        partial(_mapped, tuple(functions)),
+        which,
+        *variables,
+        output_core_dims=[()] * len(names),
+        dask="parallelized",
+        output_dtypes=[np.float64] * len(names),
+        keep_attrs=False,
+    )
+    mapped = result.drop_encoding()
+    for name, old, new in zip(names, variables, outputs, strict=True):
+        new = new.transpose(*old.dims, ...)
+        mapped[name] = xr.Variable(new.dims, new.data, dict(old.attrs))
+    if "status" in mapped:
+        status = mapped.variables["status"]
+        undefined = (status == Status.OK) & mapped.variables["estimate"].isnull()
+        mapped["status"] = status.copy(data=status.where(~undefined, np.int8(Status.NOT_ESTIMABLE)).data)
+        if "significant" in mapped:
+            significant = mapped.variables["significant"]
+            mapped["significant"] = significant.copy(data=(significant & ~undefined).data)
+    return mapped
+
+
+def _mapped(functions: Sequence[Function | None], which: Ints, *arrays: Floats) -> tuple[Floats, ...]:
+    which, *arrays_ = np.broadcast_arrays(which, *arrays)
+    outputs = [np.array(array, np.float64) for array in arrays_]
+    for number, function in enumerate(functions):
+        if function is None or not (chosen := which == number).any():
+            continue
+        estimate, *limits = (output[chosen] for output in outputs)
+        with np.errstate(all="ignore"):
+            values = [function(estimate)]
+            for ends in zip(limits[::2], limits[1::2], strict=True):
+                values += map(function, ends) if function in _INCREASING else image(function, estimate, *ends)
+        for output, value in zip(outputs, values, strict=True):
+            output[chosen] = value
+    return tuple(outputs)

@@ -1,0 +1,112 @@
+"""Bands from influence curves that the user gives."""
+
+import warnings
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from xband.inference.multiplier import leverage, skewness
+from xband.inference.multiplier.curves import SLAB_ROWS, Curves, slabs
+from xband.inference.multiplier.draws import Sampler
+from xband.inference.multiplier.method import Members, MultiplierBands
+from xband.inference.screening import LEAST_DOF
+from xband.protocols import Block, Floats, Ints, Status
+
+# Fewer units have too few sign patterns to show the tail of a maximum.
+LEAST_UNITS_FOR_SIGNS = 8
+MOST_CLOSED_FORM_MEMBERS = 1024
+# A given standard error this many times off what the curves imply draws a warning.
+SUSPECT_RATIO = 1.3
+# Cluster sums this small, relative to the curve, are rounding error.
+ROUNDING = 1e-11
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class InfluenceBands(MultiplierBands):
+    """The block's cells are the curves. ``given`` names the constants that replace what they imply."""
+
+    given: tuple[str, ...] = ()  # of "estimate" and "std_error"
+
+    @cached_property
+    def symmetric(self) -> Sampler | None:
+        if self.kind == "multinomial" and self.studentize:
+            return None
+        kind = self.kind
+        if kind == "auto":
+            kind = "normal" if self.studentize and self.units < LEAST_UNITS_FOR_SIGNS else "rademacher"
+        few_members = self.family_cells <= min(MOST_CLOSED_FORM_MEMBERS, self.units // 2)
+        closed_form = kind == "normal" and few_members and self.units > SLAB_ROWS
+        return Sampler(kind, self.studentize, self.replicates, self.seed, closed_form)
+
+    @property
+    def whole_cells(self) -> int:
+        if self.symmetric is not None and self.symmetric.closed_form:
+            return MOST_CLOSED_FORM_MEMBERS
+        return super().whole_cells
+
+    @property
+    def cell_bytes(self) -> int:
+        return self.draw_bytes + 16 * SLAB_ROWS + (0 if self.clusters is None else 16 * self.units)
+
+    def members(self, block: Block) -> Members:
+        n, units = self.rows, self.units
+        curves = by_row = Curves.streamed(lambda rows: block.read(rows)[0], n)
+        dof, inflation, chance = units - 1.0, np.ones(1), 6 * skewness.small_sample_factor(units) / units**2
+        if self.clusters is not None:
+            curves = by_row.grouped(self.clusters)
+            dof, inflation, chance = _unequal_clusters(curves, np.bincount(self.clusters))
+        implied = np.sqrt(units / (units - 1)) * curves.length / n
+        estimate = block.constant("estimate")[0] if "estimate" in self.given else by_row.mean
+        std_error = block.constant("std_error")[0] if "std_error" in self.given else implied
+
+        conditions = {
+            Status.TOO_FEW_VALUES: np.full(block.cells, n <= LEAST_DOF),
+            Status.NO_VARIATION: curves.length <= ROUNDING * by_row.length,
+            Status.NOT_ESTIMABLE: ~(np.isfinite(estimate) & np.isfinite(std_error) & (std_error > 0)),
+        }
+        faults = _faults(by_row)
+        status = np.select([faults != Status.OK, *conditions.values()], [faults, *conditions]).astype(np.int8)
+        if "std_error" in self.given:
+            check_std_error((std_error / implied)[status == Status.OK])
+        return Members(
+            estimate=estimate[None],
+            std_error=std_error[None],
+            status=status[None],
+            dof=np.full((1, block.cells), dof if self.studentize else np.inf),
+            curves=curves,
+            skewness=curves.skewness[None],
+            chance_skewness=chance,
+            inflation=inflation if self.studentize else 1.0,
+        )
+
+
+def _unequal_clusters(curves: Curves, sizes: Ints) -> tuple[float, Floats, Floats]:
+    """Degrees of freedom, the shortfall of each curve's standard error, and skewness by chance."""
+    shares, variances = sizes / sizes.sum(), leverage.working_variances(sizes, sizes)
+    squares = sum(
+        (1 / (1 - shares[rows])) @ curves.standardised(rows) ** 2
+        for rows in slabs(curves.units, curves.cells)
+    )
+    inflation = np.sqrt(squares * (curves.units - 1) / curves.units)
+    return float(leverage.effective_dof(variances, shares)), inflation, skewness.chance_skewness(variances)
+
+
+def _faults(curves: Curves) -> Ints:
+    """The status of each curve that holds something other than numbers."""
+    status = np.zeros(curves.cells, np.int8)
+    if len(bad := np.flatnonzero(~np.isfinite(curves.length))):
+        missing = sum(
+            np.isnan(curves.read(rows)[:, bad]).sum(axis=0) for rows in slabs(curves.units, curves.cells)
+        )
+        status[bad] = np.where(missing, Status.MISSING_INFLUENCE, Status.INFINITE_VALUE)
+    return status
+
+
+def check_std_error(ratios: Floats) -> None:
+    if (np.abs(np.log(ratios)) > np.log(SUSPECT_RATIO)).any():
+        warnings.warn(
+            f"std_error is over {SUSPECT_RATIO} times off what the influence curves imply. If it allows for "
+            "clusters, pass cluster= as well; with a transform, it must be on the transformed scale.",
+            stacklevel=1,
+        )

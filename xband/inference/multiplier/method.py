@@ -1,0 +1,250 @@
+"""The steps that all multiplier bands share, whatever their curves come from."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from xband.inference import band
+from xband.inference.band import Question, Scale, to_members
+from xband.inference.multiplier import calibration, skewness
+from xband.inference.multiplier.calibration import Calibration, Pool
+from xband.inference.multiplier.curves import Curves
+from xband.inference.multiplier.draws import BATCH, Sampler
+from xband.protocols import Block, Bools, Field, Fields, Floats, Ints, Link, Status
+
+# Saved results hold positions in this list, so it only ever grows.
+KINDS = ("rademacher", "mammen", "webb", "normal", "multinomial")
+# A member whose resampled t reaches this many times as far as Student's is widened on its own account,
+# instead of widening its whole family.
+MOST_SHARED_REACH = 1.75
+WHOLE_FAMILY_VALUES = 2**24
+SAMPLE_VALUES = 2**20
+MOST_SAMPLE_CELLS = 256
+
+
+@dataclass(frozen=True, eq=False)
+class Members:
+    """The estimates of a block. Arrays are (e, k), and the curves' columns are those, flattened."""
+
+    estimate: Floats  # on the scale of the link
+    std_error: Floats
+    status: Ints
+    dof: Floats
+    curves: Curves
+    skewness: Floats
+    chance_skewness: Floats
+    inflation: Floats | float = 1.0  # of critical values, for a known bias of the standard error
+    bend: Floats | None = None
+    details: Floats | None = None
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class MultiplierBands:
+    """A ``FamilyMethod`` that reads the constant "null". Subclasses give ``members`` and ``cell_bytes``."""
+
+    question: Question
+    rows: int
+    clusters: Ints | None  # each row's, numbered from 0
+    family_cells: int
+    replicates: int
+    seed: int
+    kind: str = "auto"
+    studentize: bool = True
+
+    def members(self, block: Block) -> Members:
+        raise NotImplementedError
+
+    @property
+    def estimands(self) -> int:
+        return 1
+
+    @property
+    def link(self) -> Link | None:
+        return None
+
+    @property
+    def units(self) -> int:
+        return self.rows if self.clusters is None else int(self.clusters.max()) + 1
+
+    @property
+    def drawn_units(self) -> int:
+        """The rows of ``for_symmetric``'s curves."""
+        return self.units
+
+    def for_symmetric(self, curves: Curves) -> Curves:
+        return curves
+
+    @property
+    def symmetric(self) -> Sampler | None:
+        """What calibrates every family, unless the multipliers are studentised counts."""
+        raise NotImplementedError
+
+    @property
+    def adaptive(self) -> bool:
+        """Whether families are resampled as well, if they are skewed."""
+        return self.kind == "auto" and self.studentize and self.units >= skewness.LEAST_UNITS
+
+    @property
+    def outputs(self) -> Mapping[str, Field]:
+        return band.band_outputs(self.estimands) | {"multipliers": Field((self.estimands,), np.int8)}
+
+    @property
+    def draw_bytes(self) -> int:
+        """Working memory for the replicates of one member."""
+        kept = 4 * self.replicates if self.adaptive or self.symmetric is None else 0
+        return 16 * min(self.replicates, BATCH) + kept
+
+    @property
+    def family_bytes(self) -> int:
+        return 32 * self.replicates * (1 if self.question.joint_estimands else self.estimands)
+
+    @property
+    def whole_cells(self) -> int:
+        return min(MOST_SAMPLE_CELLS // self.estimands, WHOLE_FAMILY_VALUES // (self.rows * self.estimands))
+
+    @property
+    def sample_cells(self) -> int:
+        # A family that is never split is judged as it is measured, which saves a pass over its rows.
+        if not self.adaptive or self.family_cells <= max(self.whole_cells, 1):
+            return 0
+        return int(np.clip(SAMPLE_VALUES // self.rows, 8, MOST_SAMPLE_CELLS) // self.estimands) or 1
+
+    def learn(self, sample: Block) -> Bools:
+        return self._is_skewed(self.members(sample), sample.families)
+
+    def _is_skewed(self, members: Members, families: int) -> Bools:
+        own = np.where(members.status == Status.OK, members.skewness, np.nan)
+        return skewness.is_skewed(self.question, own, members.chance_skewness, families, self.family_cells)
+
+    def measure(self, block: Block, learnt: Bools | None) -> tuple[Fields, Pool]:
+        members, families = self.members(block), block.families
+        usable = members.status == Status.OK
+        null = np.broadcast_to(block.constant("null"), usable.shape)
+        error = Scale(self.link, members.bend).error(members.estimate, null) / members.std_error
+        measured = {
+            name: np.broadcast_to(value, usable.shape)
+            for name in ("estimate", "std_error", "status", "dof", "inflation", "bend")
+            if (value := getattr(members, name)) is not None
+        }
+        measured |= {"null": null, "observed": self.question.extremity(error) / members.inflation}
+        if members.details is not None:
+            measured["details"] = members.details
+
+        pool = Pool(
+            *(self.question.pool(np.sum, np.where(usable, x, 0), families) for x in (1, 1 / members.dof))
+        )
+        curves = members.curves.only(usable.ravel())
+        if (sampler := self.symmetric) is not None and not self._alone:
+            factors = np.where(usable, 1.0, np.nan)
+            batches = sampler.batches(self.for_symmetric(curves), families)
+            maxima = np.concatenate([self._maxima(draws, factors, families) for draws in batches], axis=-1)
+            pool = replace(pool, symmetric=sampler.to_errors(maxima, self.drawn_units))
+
+        skewed = np.full((1, families), sampler is None)
+        if self.adaptive:
+            skewed = self._is_skewed(members, families) if learnt is None else learnt
+        measured["skewed"] = np.broadcast_to(to_members(skewed, block.cells), usable.shape)
+        if (chosen := measured["skewed"] & usable).any():
+            own, maxima = self._resample(curves, chosen, measured, families)
+            return measured | own, replace(pool, resampled=maxima)
+        return measured, pool
+
+    @property
+    def _alone(self) -> bool:
+        return self.family_cells == 1 and (self.estimands == 1 or not self.question.joint_estimands)
+
+    def _maxima(self, draws: Floats, factors: Floats, families: int) -> Floats:
+        """(1 or e, families, b), from (b, e k) draws and (e, k) factors that are NaN for no member."""
+        from xband.numerics.maxima import family_maxima
+
+        signed = factors.ravel() * (-1.0 if self.question.side == "upper" else 1.0)
+        maxima = family_maxima(draws, signed, self.question.tails == 2, len(factors) * families)
+        maxima = maxima.reshape(len(factors), families, -1)
+        return maxima.max(axis=0, keepdims=True) if self.question.joint_estimands else maxima
+
+    def _resample(self, curves: Curves, chosen: Bools, measured: Fields, families: int) -> tuple[Any, Floats]:
+        """Each chosen member's own calibration under studentised counts, and their families' maxima."""
+        question, columns = self.question, np.flatnonzero(chosen)
+        sampler = Sampler("multinomial", True, self.replicates, self.seed)
+        draws = np.empty((len(columns), self.replicates), np.float32)
+        starts = range(0, self.replicates, BATCH)
+        for start, batch in zip(starts, sampler.batches(curves.columns(columns), 1), strict=True):
+            draws[:, start : start + BATCH] = question.extremity(batch).T
+
+        critical, p_value, stretch = np.full((3, *chosen.shape), np.nan)
+        observed = measured["observed"][chosen]
+        as_far = np.count_nonzero(draws >= observed[:, None], axis=1)
+        p_value[chosen] = np.where(np.isnan(observed), np.nan, (1 + as_far) / (1 + self.replicates))
+        ordered = np.sort(draws, axis=1)
+        critical[chosen] = band.maxima_quantile(ordered, question.level)
+        shared = MOST_SHARED_REACH * calibration.t_critical(self.units - 1, 0.025)
+        stretch[chosen] = np.maximum(band.maxima_quantile(ordered, 1 - 0.025 * question.tails) / shared, 1)
+
+        draws /= stretch[chosen][:, None]
+        estimand, cell = np.nonzero(chosen)
+        maxima = np.full((len(chosen), families, self.replicates), -np.inf)
+        groups, firsts = np.unique(
+            estimand * families + cell * families // chosen.shape[1], return_index=True
+        )
+        maxima.reshape(-1, self.replicates)[groups] = np.maximum.reduceat(draws, firsts, axis=0)
+        own = {"own_critical": critical, "own_p_value": p_value, "stretch": stretch}
+        return own, maxima.max(axis=0, keepdims=True) if question.joint_estimands else maxima
+
+    def merge(self, first: Pool, second: Pool) -> Pool:
+        return first + second
+
+    def finish(self, measured: Fields, pool: Pool) -> Fields:
+        found = calibration.pointwise(self.question, measured["dof"], measured["observed"])
+        if pool.symmetric is not None:
+            found = found.stricter(self._from_symmetric(measured, pool, pool.symmetric, found))
+        if pool.resampled is not None and "stretch" in measured:
+            found = found.stricter(self._from_resampled(measured, np.sort(pool.resampled, axis=-1)))
+        fields = band.symmetric_band(
+            self.question,
+            Scale(self.link, measured.get("bend")),
+            estimate=measured["estimate"],
+            std_error=measured["std_error"],
+            critical=found.critical * measured["inflation"],
+            pointwise_critical=found.pointwise_critical * measured["inflation"],
+            null=measured["null"],
+            status=measured["status"],
+            p_value=np.broadcast_to(found.p_value, measured["status"].shape),
+            p_adjusted=found.p_adjusted,
+        )
+        base = KINDS.index(self.symmetric.kind if self.symmetric else "multinomial")
+        used = np.where(measured["skewed"], KINDS.index("multinomial"), base)
+        return {**fields, "multipliers": used, "details": measured.get("details", used)}
+
+    def _from_symmetric(
+        self, measured: Fields, pool: Pool, maxima: Floats, alone: Calibration
+    ) -> Calibration:
+        question, sampler, dof = self.question, self.symmetric, measured["dof"]
+        assert sampler is not None
+        maxima, drawn_dof = np.sort(maxima, axis=-1), sampler.dof(self.drawn_units)
+        count = to_members(pool.members, dof.shape[-1])
+        rotated = sampler.kind == "normal" and sampler.studentize
+        if rotated and drawn_dof < 1:
+            maxima, drawn_dof = np.full_like(maxima, np.inf), 1  # two units show no correlation
+        elif rotated:
+            noisiness = pool.noisiness / pool.members - 1 / (self.drawn_units - 1)
+            maxima = calibration.widened_for_rank(question, maxima, noisiness)
+        critical, p_adjusted = calibration.from_symmetric(
+            question, maxima, drawn_dof, dof, measured["observed"]
+        )
+        # Bonferroni's band is exact for one member, and bounds any whose members follow Student's t.
+        bounded = (count == 1) | rotated
+        if bounded.any():
+            bound = calibration.t_critical(
+                dof, (1 - question.level) / (question.tails * np.maximum(count, 1))
+            )
+            critical = np.where(bounded, np.minimum(critical, bound), critical)
+            p_adjusted = np.where(bounded, np.minimum(p_adjusted, count * alone.p_value), p_adjusted)
+        return alone._replace(critical=critical, p_adjusted=p_adjusted)
+
+    def _from_resampled(self, measured: Fields, maxima: Floats) -> Calibration:
+        stretch = measured["stretch"]
+        critical = stretch * to_members(band.maxima_quantile(maxima, self.question.level), stretch.shape[-1])
+        p_adjusted = band.maxima_p_value(maxima, measured["observed"] / stretch)
+        return Calibration(critical, measured["own_critical"], p_adjusted, measured["own_p_value"])

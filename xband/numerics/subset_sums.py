@@ -1,0 +1,149 @@
+"""Sums over random subsets of rows, by table lookup instead of a matrix product.
+
+A few rows have few subset sums. Tabulate them once, and each replicate then needs one vector addition for
+all those rows: a two-point multiplier stays one bit. numba does not vectorise a lookup, so the two
+innermost steps are written as LLVM vector code, which any processor can run.
+"""
+
+import itertools
+from typing import Any
+
+import numba
+import numpy as np
+from llvmlite import ir
+from numba.extending import intrinsic
+
+from xband.numerics.counter_rng import word
+from xband.numerics.jit import kernel
+from xband.protocols import Floats, Ints
+
+LANES = 16
+# Sums are float32 within a segment of rows and float64 across them. Fixed segments make rounding repeatable.
+SEGMENT = 512
+# The rows of each table, for the 64 rows of one random word. Wider tables would leave the fastest cache.
+_WIDTHS = (6, 6, 6, 6, 6, 6, 6, 6, 6, 5, 5)
+_ENTRIES = sum(2**width for width in _WIDTHS)
+_VECTOR = ir.VectorType(ir.FloatType(), LANES)
+
+
+def _row(context: Any, builder: Any, kind: Any, array: Any, index: Any) -> Any:
+    data = context.make_array(kind)(context, builder, array).data
+    return builder.gep(builder.bitcast(data, _VECTOR.as_pointer()), [index], source_etype=_VECTOR)
+
+
+def _load(builder: Any, pointer: Any) -> Any:
+    return builder.load(pointer, align=4, typ=_VECTOR)
+
+
+@intrinsic
+def _extend(typing: Any, table: Any, target: Any, source: Any, rows: Any, row: Any) -> Any:
+    """table[target] = table[source] + rows[row]"""
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        to, old, new = (
+            _row(context, builder, signature.args[array], args[array], args[index])
+            for array, index in ((0, 1), (0, 2), (3, 4))
+        )
+        builder.store(builder.fadd(_load(builder, old), _load(builder, new)), to, align=4)
+        return context.get_dummy_value()
+
+    return numba.void(table, numba.int64, numba.int64, rows, numba.int64), generate
+
+
+@intrinsic
+def _look_up(typing: Any, sums: Any, replicate: Any, table: Any, bits: Any) -> Any:
+    """sums[replicate] += the entry of each table that its part of ``bits`` selects"""
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        integer = ir.IntType(64)
+        target = _row(context, builder, signature.args[0], args[0], args[1])
+        terms, shift, first = [], 0, 0
+        for width in _WIDTHS:
+            entry = builder.and_(builder.lshr(args[3], integer(shift)), integer(2**width - 1))
+            at = _row(context, builder, signature.args[2], args[2], builder.add(entry, integer(first)))
+            terms.append(_load(builder, at))
+            shift, first = shift + width, first + 2**width
+        chains = [list(itertools.accumulate(terms[start::2], builder.fadd))[-1] for start in (0, 1)]
+        builder.store(builder.fadd(_load(builder, target), builder.fadd(*chains)), target, align=4)
+        return context.get_dummy_value()
+
+    return numba.void(sums, numba.int64, table, numba.uint64), generate
+
+
+@kernel
+def _aligned(rows: int) -> Floats:
+    """(rows, LANES) zeros, each row in one cache line."""
+    buffer = np.zeros((rows + 1) * LANES, np.float32)
+    start = -np.int64(buffer.ctypes.data) % 64 // 4
+    return buffer[start : start + rows * LANES].reshape(rows, LANES)
+
+
+@kernel
+def fill_bits(keys: Ints, first_word: int, numerator: int, digits: int, bits: Ints) -> None:
+    """(words, b) words whose bits are set with probability ``numerator / 2**digits``, for an odd numerator.
+
+    OR with a fair word takes a probability p to (1 + p) / 2, and AND takes it to p / 2.
+    """
+    for w in range(len(bits)):
+        out, counter = bits[w], (first_word + w) * digits
+        for b in range(len(keys)):
+            out[b] = word(keys[b], counter)
+        for digit in range(1, digits):
+            if numerator >> digit & 1:
+                for b in range(len(keys)):
+                    out[b] |= word(keys[b], counter + digit)
+            else:
+                for b in range(len(keys)):
+                    out[b] &= word(keys[b], counter + digit)
+
+
+@kernel
+def replicate_keys(key: np.uint64, first: int, count: int) -> Ints:
+    keys = np.empty(count, np.uint64)
+    for b in range(count):
+        keys[b] = word(key, first + b)
+    return keys
+
+
+@kernel
+def _tabulate(rows: Floats, row: int, table: Floats) -> None:
+    first = 0
+    for width in _WIDTHS:
+        for bit in range(width):
+            for entry in range(first, first + (1 << bit)):
+                _extend(table, entry + (1 << bit), entry, rows, row)
+            row += 1
+        first += 1 << width
+
+
+@kernel
+def add_subset_sums(
+    values: Floats, centre: Floats, scale: Floats, squared: bool, bits: Ints, out: Floats
+) -> None:
+    """Add to (b, k) ``out`` the sums of ``(values - centre) * scale``, or its square, over set bits.
+
+    Row i belongs to replicate b's subset if bit ``i % 64`` of ``bits[i // 64, b]`` is set.
+    """
+    (n, k), count = values.shape, len(out)
+    rows, table, sums = _aligned(SEGMENT), _aligned(_ENTRIES), _aligned(count)
+    for top in range(0, n, SEGMENT):
+        height = min(SEGMENT, n - top)
+        rows[height:] = 0
+        for left in range(0, k, LANES):
+            right = min(left + LANES, k)
+            own_centre, own_scale = centre[left:right], scale[left:right]
+            for i in range(height):
+                source = values[top + i, left:right]
+                for j in range(len(source)):
+                    value = (source[j] - own_centre[j]) * own_scale[j]
+                    rows[i, j] = value * value if squared else value
+            for row in range(0, height, 64):
+                _tabulate(rows, row, table)
+                words = bits[(top + row) // 64]
+                for b in range(count):
+                    _look_up(sums, b, table, words[b])
+            for b in range(count):
+                target = out[b, left:right]
+                for j in range(len(target)):
+                    target[j] += sums[b, j]
+            sums[:] = 0
