@@ -1,16 +1,22 @@
 """The engine gives brute-force answers, however the work is split."""
 
+import gc
+import pickle
+import weakref
 from dataclasses import dataclass
 
+import dask
 import dask.array as da
 import numpy as np
 import pytest
+import xarray as xr
 from hypothesis import given
 from hypothesis import strategies as st
+from threadpoolctl import threadpool_info, threadpool_limits
 
 import xband as xb
-from tests.support import no_compute
-from xband import engine
+from tests.support import assert_same, field, no_compute
+from xband import engine, options
 from xband.protocols import Field
 
 VALUES = np.random.default_rng(0).standard_normal((12, 3, 4, 5))
@@ -80,3 +86,103 @@ def test_replicates_with_a_shared_value(chunks, block_bytes):
 @pytest.mark.parametrize("limit", [1, 7, 30])
 def test_a_thinned_family_is_bounded(limit):
     assert 1 <= panel_of(None, 3).thinned(limit).members <= limit
+
+
+def test_tiny_chunks_are_merged_into_a_grid_that_zarr_accepts(tmp_path):
+    data = field(20, (37, 11))
+    with xb.set_options(threads=2):
+        band = xb.bands(data.chunk(lat=(3, *[2] * 17), lon=1), seed=0)
+    assert band.lower.data.npartitions <= 8
+    band.to_zarr(tmp_path / "band.zarr")
+    assert_same(xr.load_dataset(tmp_path / "band.zarr"), xb.bands(data, seed=0))
+
+
+def test_a_broadcast_constant_enters_the_graph_at_its_own_size():
+    panel = engine.Panel(
+        (da.zeros((2, 1000, 1000), chunks=500),), {"offset": np.broadcast_to(1.0, (1, 1000, 1000))}
+    )
+    assert len(pickle.dumps(engine.map_families(BelowFamilyPeak(), panel)["gap"].dask)) < 20_000
+
+
+class Archive:
+    """A lazy array whose chunks are made on demand, and counted while they live."""
+
+    def __init__(self, shape, chunks):
+        self.values = np.random.default_rng(2).standard_normal(shape)
+        self.reads = self.held = self.most_held = 0
+        blank = da.empty(shape, chunks=chunks)
+        self.array = blank.map_blocks(
+            lambda _, block_info: self.read(block_info[0]), meta=self.values, name="archive"
+        )
+
+    def read(self, info):
+        chunk = self.values[tuple(slice(*ends) for ends in info["array-location"])].copy()
+        self.reads, self.held = self.reads + 1, self.held + 1
+        self.most_held = max(self.most_held, self.held)
+        weakref.finalize(chunk, self.release)
+        return chunk
+
+    def release(self):
+        self.held -= 1
+
+
+@dataclass(frozen=True)
+class LearnsFromFew(BelowFamilyPeak):
+    sample_cells = 40
+
+
+@pytest.mark.parametrize(
+    "edit",
+    [lambda x: x, lambda x: x[1:], lambda x: np.concatenate([x, -x]).transpose(0, 2, 1)],
+    ids=["as read", "sliced", "joined"],
+)
+@pytest.mark.parametrize(
+    ("chunks", "passes"), [((-1, 2, -1), 2), ((2, -1, -1), 1)], ids=["by cell", "by time"]
+)
+def test_a_large_input_is_never_held_whole(chunks, passes, edit):
+    archive = Archive((40, 40, 20), chunks)
+
+    def gaps(values):
+        panel = engine.Panel((edit(values),), joint_axes=2)
+        panel = panel.with_constants(offset=np.zeros((1, *panel.shape)))
+        return np.asarray(engine.map_families(LearnsFromFew(), panel)["gap"])
+
+    with xb.set_options(block_bytes=10_000), dask.config.set(scheduler="synchronous"):
+        np.testing.assert_allclose(gaps(archive.array), gaps(archive.values), atol=1e-12)
+    assert archive.reads <= passes * archive.array.npartitions
+    assert archive.most_held <= 3
+
+
+def test_a_second_pass_that_waits_for_a_lazy_constant_reads_again():
+    archive = Archive((40, 40, 20), (-1, 2, -1))
+    offset = da.broadcast_to(archive.array.mean(), (1, 40, 20))
+    with xb.set_options(block_bytes=10_000), dask.config.set(scheduler="synchronous"):
+        gaps = engine.map_families(BelowFamilyPeak(), engine.Panel((archive.array,), {"offset": offset}))
+        np.testing.assert_allclose(gaps["gap"], 0)
+    assert archive.most_held <= 3
+
+
+def test_a_folder_that_cannot_take_the_spill_is_named(tmp_path):
+    with xb.set_options(block_bytes=100), dask.config.set({"temporary-directory": str(tmp_path / "absent")}):
+        gap = engine.map_families(BelowFamilyPeak(), panel_of((2, 3, 4, 5)))["gap"]
+        gc.collect()  # so that no earlier scratch file is still open
+        with pytest.raises(OSError, match=r"absent.*temporary-directory"):
+            gap.compute()
+
+
+def thread_budget(block):
+    blas = [pool["num_threads"] for pool in threadpool_info() if pool["user_api"] == "blas"]
+    return {
+        "ours": np.full(block.cells, options.current().threads),
+        "blas": np.full(block.cells, max(blas, default=1)),
+    }
+
+
+@pytest.mark.parametrize(("chunks", "threads"), [((12, 1, 1, 5), 1), ((12, 3, 4, 5), 4)])
+def test_a_task_starts_threads_only_where_dask_leaves_them_idle(chunks, threads):
+    outputs = {"ours": Field(), "blas": Field()}
+    with xb.set_options(threads=4), threadpool_limits(2):
+        (used,) = dask.compute(engine.map_cells(thread_budget, panel_of(chunks), outputs, cell_bytes=1))
+        assert all(pool["num_threads"] == 2 for pool in threadpool_info() if pool["user_api"] == "blas")
+    assert (used["ours"] == threads).all()
+    assert (used["blas"] == 1).all()
