@@ -12,7 +12,7 @@ import pytest
 import xarray as xr
 from hypothesis import given
 from hypothesis import strategies as st
-from threadpoolctl import threadpool_info, threadpool_limits
+from threadpoolctl import threadpool_info
 
 import xband as xb
 from tests.support import assert_same, field, no_compute
@@ -144,7 +144,7 @@ def test_a_large_input_is_never_held_whole(chunks, passes, edit):
 
     def gaps(values):
         panel = engine.Panel((edit(values),), joint_axes=2)
-        panel = panel.with_constants(offset=np.zeros((1, *panel.shape)))
+        panel = panel.with_constants(offset=np.broadcast_to(0.0, (1, *panel.shape)))
         return np.asarray(engine.map_families(LearnsFromFew(), panel)["gap"])
 
     with xb.set_options(block_bytes=10_000), dask.config.set(scheduler="synchronous"):
@@ -170,19 +170,23 @@ def test_a_folder_that_cannot_take_the_spill_is_named(tmp_path):
             gap.compute()
 
 
+def blas_threads():
+    return [pool["num_threads"] for pool in threadpool_info() if pool["user_api"] == "blas"]
+
+
 def thread_budget(block):
-    blas = [pool["num_threads"] for pool in threadpool_info() if pool["user_api"] == "blas"]
     return {
         "ours": np.full(block.cells, options.current().threads),
-        "blas": np.full(block.cells, max(blas, default=1)),
+        "blas": np.full(block.cells, max(blas_threads(), default=1)),
     }
 
 
 @pytest.mark.parametrize(("chunks", "threads"), [((12, 1, 1, 5), 1), ((12, 3, 4, 5), 4)])
 def test_a_task_starts_threads_only_where_dask_leaves_them_idle(chunks, threads):
     outputs = {"ours": Field(), "blas": Field()}
-    with xb.set_options(threads=4), threadpool_limits(2):
+    before = blas_threads()
+    with xb.set_options(threads=4):
         (used,) = dask.compute(engine.map_cells(thread_budget, panel_of(chunks), outputs, cell_bytes=1))
-        assert all(pool["num_threads"] == 2 for pool in threadpool_info() if pool["user_api"] == "blas")
+    assert blas_threads() == before
     assert (used["ours"] == threads).all()
     assert (used["blas"] == 1).all()

@@ -3,13 +3,14 @@
 import itertools
 import math
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import partial
 
 import dask.array as da
 import numpy as np
 
 from xband import options
-from xband.engine.grid import Grid, joined_axes, slab_bytes
+from xband.engine.grid import Grid, slab_bytes
 from xband.engine.panel import Panel, is_lazy
 from xband.engine.reread import reread
 from xband.engine.spill import Slab, Spilled
@@ -19,25 +20,49 @@ from xband.protocols import Array
 HELD_BLOCKS = 8
 
 
-def on_grid(panel: Panel, grid: Grid, after: Sequence[Array] = ()) -> Panel:
-    """All arrays with whole series in each chunk, for tasks that must wait for the arrays ``after``."""
-    whole_axes = [axis for axis, size in enumerate(grid) if size == panel.shape[axis]]
-    # A lazy constant may come from an earlier pass over the channels.
-    after = [*after, *filter(is_lazy, panel.constants.values())]
+def on_grid(panel: Panel, grid: Grid, shared: Sequence[Array] = (), others: Sequence[Array] = ()) -> Panel:
+    """All arrays with whole series in each chunk, for tasks that also take ``shared`` and ``others``.
 
-    def rechunk(array: Array, lead: int) -> Array:
-        sizes = (*array.shape[:lead], *grid)
-        if not is_lazy(array):
-            return _from_memory(np.asarray(array), sizes)
-        if array.nbytes > HELD_BLOCKS * options.current().block_bytes:
-            joined = [a for a in joined_axes(array, len(grid), whole_axes) if array.numblocks[a] > 1]
-            if joined and any(new < old for new, old in zip(sizes, array.chunksize, strict=True)):
-                return _through_disk(array, sizes, joined)
-            if after and not any(array is other for other in after):
-                array = reread(array, after)
-        return array.rechunk(sizes, method="tasks")
+    The ``shared`` values come from an earlier pass over the channels, as lazy constants may.
+    """
+    constants = {name: _rechunk(array, grid) for name, array in panel.constants.items()}
+    again = []
+    if shared or any(map(is_lazy, panel.constants.values())):
+        again = [
+            i for i, array in enumerate(panel.channels) if _is_large(array) and not _crossed_axes(array, grid)
+        ]
+    channels = {i: _rechunk(array, grid) for i, array in enumerate(panel.channels) if i not in again}
+    # A chunk that is read before its task has all its other inputs would wait in memory.
+    first = [*shared, *others, *constants.values(), *channels.values()]
+    channels |= {i: _rechunk(reread(panel.channels[i], first), grid) for i in again}
+    return replace(panel, channels=tuple(channels[i] for i in sorted(channels)), constants=constants)
 
-    return panel.map_arrays(rechunk)
+
+def _is_large(array: Array) -> bool:
+    return is_lazy(array) and array.nbytes > HELD_BLOCKS * options.current().block_bytes
+
+
+def _crossed_axes(array: Array, grid: Grid) -> list[int]:
+    """The axes along which chunks must be joined, if they must also be split along another."""
+    sizes = _chunk_shape(array, grid)
+    if all(new >= old for new, old in zip(sizes, array.chunksize, strict=True)):
+        return []
+    return [
+        axis for axis, size in enumerate(sizes) if size == array.shape[axis] and array.numblocks[axis] > 1
+    ]
+
+
+def _chunk_shape(array: Array, grid: Grid) -> tuple[int, ...]:
+    return (*array.shape[: array.ndim - len(grid)], *grid)
+
+
+def _rechunk(array: Array, grid: Grid) -> Array:
+    if not is_lazy(array):
+        array = np.asarray(array)
+        return _from_memory(array, _chunk_shape(array, grid))
+    if _is_large(array) and (joined := _crossed_axes(array, grid)):
+        return _through_disk(array, _chunk_shape(array, grid), joined)
+    return array.rechunk(_chunk_shape(array, grid), method="tasks")
 
 
 def _from_memory(array: Array, sizes: Sequence[int]) -> Array:

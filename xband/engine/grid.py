@@ -31,7 +31,7 @@ def choose_grid(panel: Panel, whole_axes: Sequence[int] = ()) -> Grid:
         sizes[axis] = shape[axis]
 
     series_bytes = panel.rows * arrays[0].dtype.itemsize
-    if any(math.prod(a.numblocks[i] for i in joined_axes(a, count, whole_axes)) > 1 for a in arrays):
+    if any(_is_joined(array, count, whole_axes) for array in arrays):
         most = max(1, slab_bytes(arrays[0]) // series_bytes)
         for axis in free:
             room = max(1, most // (math.prod(sizes) // sizes[axis]))
@@ -46,10 +46,10 @@ def choose_grid(panel: Panel, whole_axes: Sequence[int] = ()) -> Grid:
     return tuple(sizes)
 
 
-def joined_axes(array: Array, cell_axes: int, whole_axes: Sequence[int]) -> list[int]:
-    """The axes of an array that every chunk must hold whole."""
+def _is_joined(array: Array, cell_axes: int, whole_axes: Sequence[int]) -> bool:
+    """Whether the array has several chunks along an axis that every new chunk holds whole."""
     lead = array.ndim - cell_axes
-    return [*range(lead), *(lead + axis for axis in whole_axes)]
+    return any(array.numblocks[axis] > 1 for axis in (*range(lead), *(lead + axis for axis in whole_axes)))
 
 
 def _evenly(total: int, most: int) -> int:

@@ -120,9 +120,11 @@ def unpack(results: Indexed, outputs: Mapping[str, Field], lead: int = 0) -> dic
     return arrays
 
 
-def prepared(panel: Panel, grid: Grid, shared: Sequence[Indexed] = ()) -> Panel:
-    """The panel with whole series in each chunk, for tasks that also take the ``shared`` values."""
-    return on_grid(panel, grid, [array for array, _ in shared])
+def prepared(
+    panel: Panel, grid: Grid, shared: Sequence[Indexed] = (), others: Sequence[Indexed] = ()
+) -> Panel:
+    """The panel with whole series in each chunk, for tasks that also take ``shared`` and ``others``."""
+    return on_grid(panel, grid, [array for array, _ in shared], [array for array, _ in others])
 
 
 def replicate_numbers(replicates: int, block: int) -> Indexed:

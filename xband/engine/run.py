@@ -64,7 +64,7 @@ def map_replicates(
     from xband.engine import lazy
 
     numbers = lazy.replicate_numbers(replicates, replicate_block(panel, outputs, replicates))
-    panel = lazy.prepared(panel, choose_grid(panel), shared)
+    panel = lazy.prepared(panel, choose_grid(panel), shared, [numbers])
     results = lazy.on_chunks("draws", task, panel, ("replicate", *lazy.cell_index(panel)), numbers, *shared)
     return lazy.unpack(results, outputs, lead=1)
 

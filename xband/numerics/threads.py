@@ -1,21 +1,19 @@
 """Running independent pieces of work on threads."""
 
-import functools
-import os
 import sys
 import threading
 import time
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import CancelledError, Future, ThreadPoolExecutor
-from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import replace
-from typing import Any, TypeVar
+from typing import TypeVar
 
 import numpy as np
 
 from xband import options
+from xband.numerics.blas import single_threaded
 
 T = TypeVar("T")
 R = TypeVar("R")
@@ -44,12 +42,11 @@ def thread_map(function: Callable[[T], R], items: Sequence[T]) -> Iterator[R]:
         if any(event.is_set() for event in _abandoned.get()):
             raise CancelledError
         # Empty and degenerate cells give NaN by design, and are reported by a status.
-        with options.local(inner), np.errstate(all="ignore"):
+        with options.local(inner), single_threaded(), np.errstate(all="ignore"):
             return function(item)
 
-    with _blas.single_threaded():
-        results = map(run, items) if workers == 1 else _pooled(run, items, workers)
-        yield from _with_progress(results, len(items), outer.progress)
+    results = map(run, items) if workers == 1 else _pooled(run, items, workers)
+    return _with_progress(results, len(items), outer.progress)
 
 
 def thread_each(function: Callable[[T], object], items: Sequence[T]) -> None:
@@ -84,40 +81,3 @@ def _with_progress(results: Iterator[R], total: int, progress: bool | None) -> I
             disable = False if progress else None  # None: only in a terminal or a notebook
             yield from tqdm(results, "xband", total, initial=done, unit="block", leave=False, disable=disable)
             return
-
-
-@functools.cache
-def _blas_controller(with_scipy: bool) -> Any:
-    """SciPy brings a BLAS of its own, so the slow search is repeated once that is loaded."""
-    import threadpoolctl
-
-    return threadpoolctl.ThreadpoolController().select(user_api="blas")
-
-
-class _BlasThreads:
-    """BLAS threads would multiply with ours and Dask's. The setting is process-wide, so count its users."""
-
-    def __init__(self) -> None:
-        self.reset()
-
-    def reset(self) -> None:
-        self._lock, self._users = threading.Lock(), 0
-
-    @contextmanager
-    def single_threaded(self) -> Iterator[None]:
-        with self._lock:
-            if self._users == 0:
-                self._limits = _blas_controller("scipy.linalg" in sys.modules).limit(limits=1)
-            self._users += 1
-        try:
-            yield
-        finally:
-            with self._lock:
-                self._users -= 1
-                if self._users == 0:
-                    self._limits.restore_original_limits()
-
-
-_blas = _BlasThreads()
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_blas.reset)
