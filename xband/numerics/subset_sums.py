@@ -1,7 +1,7 @@
 """Sums over random subsets of rows, by table lookup instead of a matrix product.
 
 A few rows have few subset sums. Tabulate them once, and each replicate then needs one vector addition for
-all those rows: a two-point multiplier stays one bit. numba does not vectorise a lookup, so the two
+all those rows: a two-point multiplier stays one bit. numba does not vectorise a lookup, so the
 innermost steps are written as LLVM vector code, which any processor can run.
 """
 
@@ -23,7 +23,7 @@ SEGMENT = 512
 # The rows of each table, for the 64 rows of one random word. Wider tables would leave the fastest cache.
 _WIDTHS = (6, 6, 6, 6, 6, 6, 6, 6, 6, 5, 5)
 _ENTRIES = sum(2**width for width in _WIDTHS)
-_VECTOR = ir.VectorType(ir.FloatType(), LANES)
+_VECTOR, _DOUBLES = ir.VectorType(ir.FloatType(), LANES), ir.VectorType(ir.DoubleType(), LANES)
 
 
 def _row(context: Any, builder: Any, kind: Any, array: Any, index: Any) -> Any:
@@ -68,6 +68,43 @@ def _look_up(typing: Any, sums: Any, replicate: Any, table: Any, bits: Any) -> A
         return context.get_dummy_value()
 
     return numba.void(sums, numba.int64, table, numba.uint64), generate
+
+
+def _doubles(context: Any, builder: Any, kind: Any, array: Any, start: Any) -> Any:
+    """A pointer to LANES values of a contiguous float64 array, from the flat index ``start``."""
+    data = context.make_array(kind)(context, builder, array).data
+    return builder.bitcast(builder.gep(data, [start]), _DOUBLES.as_pointer())
+
+
+@intrinsic
+def _narrow(typing: Any, rows: Any, row: Any, values: Any, start: Any, centre: Any, scale: Any) -> Any:
+    """rows[row] = (values.flat[start : start + LANES] - centre) * scale"""
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        zero = ir.IntType(64)(0)
+        value, middle, factor = (
+            builder.load(_doubles(context, builder, signature.args[i], args[i], at), align=8, typ=_DOUBLES)
+            for i, at in ((2, args[3]), (4, zero), (5, zero))
+        )
+        narrowed = builder.fptrunc(builder.fmul(builder.fsub(value, middle), factor), _VECTOR)
+        builder.store(narrowed, _row(context, builder, signature.args[0], args[0], args[1]), align=4)
+        return context.get_dummy_value()
+
+    return numba.void(rows, numba.int64, values, numba.int64, centre, scale), generate
+
+
+@intrinsic
+def _widen(typing: Any, out: Any, start: Any, sums: Any, replicate: Any) -> Any:
+    """out.flat[start : start + LANES] += sums[replicate]"""
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        target = _doubles(context, builder, signature.args[0], args[0], args[1])
+        part = _load(builder, _row(context, builder, signature.args[2], args[2], args[3]))
+        total = builder.fadd(builder.load(target, align=8, typ=_DOUBLES), builder.fpext(part, _DOUBLES))
+        builder.store(total, target, align=8)
+        return context.get_dummy_value()
+
+    return numba.void(out, numba.int64, sums, numba.int64), generate
 
 
 @kernel
@@ -133,17 +170,26 @@ def add_subset_sums(
             right = min(left + LANES, k)
             own_centre, own_scale = centre[left:right], scale[left:right]
             for i in range(height):
-                source = values[top + i, left:right]
-                for j in range(len(source)):
-                    value = (source[j] - own_centre[j]) * own_scale[j]
-                    rows[i, j] = value * value if squared else value
+                if right - left == LANES:
+                    _narrow(rows, i, values, (top + i) * k + left, own_centre, own_scale)
+                else:
+                    source = values[top + i, left:right]
+                    for j in range(len(source)):
+                        rows[i, j] = (source[j] - own_centre[j]) * own_scale[j]
+            if squared:
+                for i in range(height):
+                    for j in range(LANES):
+                        rows[i, j] = rows[i, j] ** 2 if left + j < k else 0
             for row in range(0, height, 64):
                 _tabulate(rows, row, table)
                 words = bits[(top + row) // 64]
                 for b in range(count):
                     _look_up(sums, b, table, words[b])
             for b in range(count):
-                target = out[b, left:right]
-                for j in range(len(target)):
-                    target[j] += sums[b, j]
+                if right - left == LANES:
+                    _widen(out, b * k + left, sums, b)
+                else:
+                    target = out[b, left:right]
+                    for j in range(len(target)):
+                        target[j] += sums[b, j]
             sums[:] = 0
