@@ -1,1 +1,57 @@
-"""Figures of results. Importing this package imports matplotlib."""
+"""Figures of results. matplotlib is imported when the first one is drawn."""
+
+from importlib.util import find_spec
+from typing import TYPE_CHECKING, Any
+
+import xarray as xr
+
+from xband.plot.bands import plot_band
+from xband.plot.distributions import plot_distribution
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+__all__ = ["plot"]
+
+
+def plot(
+    result: xr.Dataset, *, stipple: str | None = "band", ax: "Axes | None" = None, **kwargs: Any
+) -> "Axes":
+    """Draw a result in the form that suits it.
+
+    A band along numbers or dates is a shaded curve, one along names is a set of intervals, and one on a grid
+    is a stippled map. Distribution bands, jackknives and predictions have their own pictures.
+
+    Parameters
+    ----------
+    result
+        A Dataset from any of xband's functions. A lazy one is computed.
+    stipple
+        Which cells of a map are dotted, and which estimands have a filled marker. "band": those whose
+        simultaneous band excludes the null value. "fdr": those found at a false discovery rate of 1 - level.
+        "pointwise": those that pass their own test, as some do by chance. None: no cell.
+    ax
+        Where to draw. By default, the current axes.
+    **kwargs
+        For a band, ``kind`` ("curve", "estimands" or "map") chooses the form, and ``x`` and ``y`` name the
+        coordinates of the axes. The rest go to the line, the markers or xarray's ``pcolormesh``.
+
+    Returns
+    -------
+    matplotlib.axes.Axes
+
+    Raises
+    ------
+    ValueError
+        If the result has too many dimensions for one picture.
+
+    Examples
+    --------
+    >>> curves = xr.DataArray(np.random.default_rng(0).normal(size=(50, 3)), dims=("id", "estimand"))
+    >>> ax = xb.influence_bands(curves, dim="id", seed=0).xband.plot()
+    """
+    if find_spec("matplotlib") is None:
+        raise ImportError("Plotting needs matplotlib. Install it with: pip install 'xband[plot]'.")
+    if isinstance(result, xr.Dataset) and result.attrs.get("kind") in ("cdf", "quantile", "tuning"):
+        return plot_distribution(result, ax=ax, **kwargs)
+    return plot_band(result, stipple=stipple, ax=ax, **kwargs)

@@ -1,0 +1,72 @@
+"""Labels, ranges and dates on axes."""
+
+import textwrap
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import xarray as xr
+
+from xband.protocols import Floats
+
+if TYPE_CHECKING:
+    from matplotlib.axis import Axis
+
+
+def title_of(array: xr.DataArray) -> str:
+    name, units = array.attrs.get("long_name", array.name), array.attrs.get("units", "1")
+    return textwrap.fill(str(name) if units in ("1", "") else f"{name} [{units}]", 48)
+
+
+def padded_range(*arrays: Floats) -> tuple[float, float]:
+    """A view that holds all finite values."""
+    values = np.concatenate([np.ravel(array) for array in arrays])
+    finite = values[np.isfinite(values)]
+    least, most = (finite.min(), finite.max()) if finite.size else (0.0, 1.0)
+    margin = 0.05 * ((most - least) or abs(most) or 1.0)
+    return least - margin, most + margin
+
+
+def _is_cftime(coordinate: xr.DataArray) -> bool:
+    return hasattr(coordinate.values.flat[0], "calendar")
+
+
+def is_ordered(coordinate: xr.DataArray) -> bool:
+    """Whether the labels are numbers or dates, between which a line makes sense."""
+    return coordinate.dtype.kind in "iufMm" or _is_cftime(coordinate)
+
+
+def drawable(coordinate: xr.DataArray) -> np.ndarray:
+    """The labels, in a form that matplotlib can place."""
+    if coordinate.dtype.kind == "m":
+        return coordinate.values / np.timedelta64(1, "D")
+    return _day_numbers(coordinate.values) if _is_cftime(coordinate) else coordinate.values
+
+
+def _day_numbers(dates: Any) -> Floats:
+    import cftime
+
+    # The origin is that of nc-time-axis, so that xarray's own plots line up on the same axes.
+    return np.asarray(cftime.date2num(dates, "days since 2000-01-01"), np.float64)
+
+
+def label_axis(axis: "Axis", coordinate: xr.DataArray) -> None:
+    axis.set_label_text(f"{coordinate.name} [days]" if coordinate.dtype.kind == "m" else title_of(coordinate))
+    if not _is_cftime(coordinate):
+        return
+    first, last = coordinate.values.min(), coordinate.values.max()
+    days = (last - first).total_seconds() / 86400
+    if days > 1100:
+        from matplotlib.ticker import MaxNLocator
+
+        years = MaxNLocator(7, steps=[1, 2, 5, 10], integer=True).tick_values(first.year, last.year)
+        start = first.replace(month=1, day=1, hour=0, minute=0, second=0)
+        ticks, form = (
+            [start.replace(year=int(year)) for year in years if first.year < year <= last.year],
+            "%Y",
+        )
+    elif days > 90:
+        ticks, form = list(xr.date_range(first, last, freq=f"{int(days // 180) + 1}MS")), "%Y-%m"
+    else:
+        ticks = list(coordinate.values.flat[:: -(-coordinate.size // 4)])
+        form = "%Y-%m-%d" if days > 4 else "%m-%d %H:%M"
+    axis.set_ticks(_day_numbers(ticks), [tick.strftime(form) for tick in ticks])
