@@ -4,13 +4,22 @@ from collections.abc import Callable
 from typing import Any, TypeAlias
 
 from xband.protocols import StatisticSpec
+from xband.statistics.function import Statistic
 from xband.statistics.mean import Mean
+from xband.statistics.moments import StandardDeviation, Variance
+from xband.statistics.quantile import Quantile
 from xband.statistics.trend import Trend
 from xband.validation import check_choice
 
 StatisticLike: TypeAlias = str | StatisticSpec | Callable[..., Any]
 
-NAMED: dict[str, StatisticSpec] = {"mean": Mean(), "trend": Trend()}
+NAMED: dict[str, StatisticSpec] = {
+    "mean": Mean(),
+    "trend": Trend(),
+    "var": Variance(),
+    "std": StandardDeviation(),
+    "median": Quantile(0.5),
+}
 
 
 def as_statistic(statistic: StatisticLike) -> StatisticSpec:
@@ -20,6 +29,8 @@ def as_statistic(statistic: StatisticLike) -> StatisticSpec:
         raise TypeError(f"statistic is the class {statistic.__name__}; call it: {statistic.__name__}(...).")
     if isinstance(statistic, StatisticSpec):
         return statistic
+    if callable(statistic):
+        return Statistic(statistic)
     raise TypeError(
         f"statistic must be a name, a statistic such as Trend(), or a function, not {statistic!r}."
     )

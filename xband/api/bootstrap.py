@@ -1,0 +1,167 @@
+"""Bootstrap draws of a statistic."""
+
+from functools import partial
+from typing import Any
+
+import numpy as np
+import xarray as xr
+
+from xband import engine, options
+from xband.api.schemes import bind_scheme, check_pair, sample_dims
+from xband.inference.band import check_replicates
+from xband.inference.resampling.diagnostics import diagnose, diagnostic_outputs, report
+from xband.inference.resampling.empirical import linearizable
+from xband.inference.resampling.evaluate import Evaluator
+from xband.inference.resampling.samplers import NoiseSampler, Sampler, SchemeSampler, estimates_of
+from xband.inference.screening import screen
+from xband.inference.serial import NoiseModel
+from xband.labels.draws_result import described, detail_coords, diagnostic_coords
+from xband.labels.source import LabelledSource
+from xband.labels.variables import Data, Dims
+from xband.protocols import Block, Field, Fields, Seed, Status
+from xband.schemes.specs import ParametricBootstrap, ResidualBootstrap, SchemeLike, WildBootstrap
+from xband.schemes.streams import resolve_seed
+from xband.statistics.named import StatisticLike, as_statistic
+
+# A task makes up to this many replicates of its cells, so that they are seldom read and fitted twice.
+TASK_REPLICATES = 2048
+
+
+def bootstrap(
+    data: Data,
+    statistic: StatisticLike,
+    scheme: SchemeLike | None = None,
+    *,
+    dim: Dims = "time",
+    replicates: int = 2000,
+    seed: Seed = None,
+) -> xr.Dataset:
+    """Draws of a statistic, for :func:`interval` and for derived quantities.
+
+    All series and cells share each replicate's draw, so sums and differences of them keep their dependence.
+
+    Parameters
+    ----------
+    data
+        The observations. NaN marks a gap. The variables of a Dataset become the dimension ``series``.
+    statistic
+        "mean", "trend", "var", "std", "median", a statistic such as ``Quantile(0.9)``, a ``Model``, a
+        function called as ``func(values, axis=-1)``, or a :class:`Statistic`.
+    scheme
+        None draws from a model of the noise, with the uncertainty of its level and persistence, so that plain
+        percentiles cover. A named scheme such as ``BlockBootstrap(12)`` is the textbook method. A mapping
+        from dimension to scheme nests them, outermost first, and pools those dimensions.
+    dim
+        The sample dimension. A tuple pools several.
+    replicates
+        How many draws. More of them leave the first ones as they are.
+    seed
+        An int, a Generator, or the ``seed`` attribute of an earlier result.
+
+    Returns
+    -------
+    xarray.Dataset
+        ``estimate``, and ``draws`` along ``replicate``; lazy if ``data`` is. Where replicates can fail (with
+        a named scheme or a model) the coordinate ``failed`` marks them. Models also get ``outcome``,
+        ``not_converged`` and, if the scheme makes new values, ``negative_values``. ``block_length="auto"``
+        gives the attribute ``block_length`` and the coordinate ``series_block_length``.
+
+    Raises
+    ------
+    ValueError, TypeError
+        If an argument cannot be used, or the scheme cannot work with the statistic.
+    RuntimeError
+        If more than half of the replicates fail in every cell of data in memory.
+    MemoryError
+        If the draws of data in memory would not fit.
+
+    References
+    ----------
+    Lahiri (2003), Resampling Methods for Dependent Data, Springer.
+
+    Examples
+    --------
+    >>> noise = np.random.default_rng(0).normal(size=(80, 2))
+    >>> data = xr.DataArray(noise + [0, 3], {"site": ["a", "b"]}, ("time", "site"))
+    >>> r = xb.bootstrap(data, "mean", seed=0)
+    >>> xb.interval(r.sel(site="b") - r.sel(site="a"), null=0).significant.item()
+    True
+    """
+    replicates, seed = check_replicates(replicates), resolve_seed(seed)
+    source = LabelledSource(data, sample_dims(dim, scheme))
+    estimator = as_statistic(statistic).bind(source)
+    evaluator = Evaluator(estimator, seed)
+    named = None if scheme is None else bind_scheme(scheme, source, estimator, seed)
+    panel, layout = source.unpack(estimator.estimands)
+    e, shared = len(estimator.estimands), []
+    sampler: Sampler
+    if named is None:
+        sampler = default_sampler(evaluator, source)
+        shared = [engine.learn(sampler.learn, panel, sampler.sample_cells)]
+    else:
+        sampler, panel = SchemeSampler(evaluator, named.scheme, source.rows), named.numbered(panel)
+
+    outputs = {"draws": Field((e,))}
+    if named is not None or evaluator.is_model:
+        new_values = isinstance(scheme, ResidualBootstrap | WildBootstrap | ParametricBootstrap)
+        outputs |= diagnostic_outputs(evaluator.is_model, negatives=evaluator.is_model and new_values)
+    drawn = engine.map_replicates(
+        partial(_draw, sampler=sampler),
+        panel,
+        outputs,
+        *shared,
+        replicates=replicates,
+        cell_bytes=sampler.cell_bytes + 16 * e * min(replicates, TASK_REPLICATES),
+        draw_bytes=16 * e,
+    )
+    fitted = engine.map_cells(
+        partial(_estimate, estimator=estimator),
+        panel,
+        {
+            "estimate": Field((e,)),
+            "details": Field((len(estimator.details),)),
+            "has_data": Field((), np.bool_),
+        },
+        cell_bytes=8 * source.rows * (2 + e),
+    )
+    if "failed" in drawn and not panel.lazy:
+        report(drawn, fitted["has_data"], "replicates", _hint(scheme, evaluator))
+    return layout.dataset(
+        {
+            "estimate": layout.per_estimand(fitted["estimate"], attrs=described(layout)),
+            "draws": layout.per_estimand(drawn["draws"], ["replicate"], described(layout, "draws of the ")),
+        },
+        detail_coords(layout, estimator.details, fitted["details"])
+        | diagnostic_coords(layout, drawn, "replicate")
+        | (named.coords(panel, layout) if named else {}),
+        **(named.attrs if named else {"scheme": "spectral"}),
+        replicates=replicates,
+        seed=seed,
+        replicate_block=engine.replicate_block(panel, outputs, replicates) if panel.lazy else None,
+        block_bytes=options.current().block_bytes,
+        **estimator.provenance,
+    )
+
+
+def default_sampler(evaluator: Evaluator, source: LabelledSource) -> NoiseSampler:
+    check_pair(None, evaluator.estimator)
+    return NoiseSampler(evaluator, NoiseModel(*linearizable(evaluator.estimator, source.axis.slots)))
+
+
+def _draw(block: Block, replicates: range, prior: Any = None, *, sampler: Sampler) -> Fields:
+    found = sampler.draw(block, replicates, prior)
+    return {"draws": found.estimates, **diagnose(found)}
+
+
+def _estimate(block: Block, *, estimator: Any) -> Fields:
+    screened = screen(block.read())
+    estimate, details = estimates_of(estimator, screened)
+    return {"estimate": estimate, "details": details, "has_data": screened.status == Status.OK}
+
+
+def _hint(scheme: Any, evaluator: Evaluator) -> str:
+    if isinstance(scheme, ResidualBootstrap) and scheme.scale == "multiplicative":
+        return "scale='multiplicative' needs positive values and fitted values; otherwise use 'additive'."
+    if evaluator.is_model:
+        return "Check the fit with fit(), set bounds, or use BayesianBootstrap, which keeps every value."
+    return "Check that the statistic is defined on a resample, in which rows repeat and others are missing."

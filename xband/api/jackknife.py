@@ -1,0 +1,121 @@
+"""The jackknife by blocks or clusters."""
+
+from typing import Any
+
+import numpy as np
+import xarray as xr
+
+from xband import engine
+from xband.api.binding import cluster_codes
+from xband.api.schemes import Setting, check_pair
+from xband.inference.resampling.diagnostics import report
+from xband.inference.resampling.evaluate import Evaluator
+from xband.inference.resampling.jackknife import Jackknife
+from xband.labels.draws_result import described, detail_coords, diagnostic_coords
+from xband.labels.source import LabelledSource
+from xband.labels.variables import Data, Dims
+from xband.protocols import Argument, Seed
+from xband.schemes.blocks import BlockLength
+from xband.schemes.specs import BlockBootstrap, side_by_side
+from xband.schemes.streams import Stream, resolve_seed
+from xband.schemes.units import Units
+from xband.statistics.named import StatisticLike, as_statistic
+
+
+def jackknife(
+    data: Data,
+    statistic: StatisticLike,
+    *,
+    dim: Dims = "time",
+    block_length: BlockLength = "auto",
+    cluster: Argument | None = None,
+    seed: Seed = 0,
+) -> xr.Dataset:
+    """Leave out each block or cluster in turn: the bias, the standard error, and what each one did.
+
+    Parameters
+    ----------
+    data, statistic, dim
+        As for :func:`bootstrap`. The standard error of a quantile or another statistic that is not smooth is
+        unreliable with short blocks.
+    block_length
+        In time steps. Blocks do not overlap, are of near-equal length and at most this long.
+    cluster
+        Labels along ``dim``, or their name, to leave out in place of blocks.
+    seed
+        Only a model with several ``starts`` draws random numbers.
+
+    Returns
+    -------
+    xarray.Dataset
+        ``estimate``, ``bias_corrected``, ``bias`` and ``std_error``; and along ``block``, ``pseudo_values``
+        and ``influence``, the move of the estimate without that block, in standard errors. The coordinates
+        ``block_first`` and ``block_last`` say where each block lies, and ``failed`` marks the fits that are
+        left out.
+
+    Raises
+    ------
+    ValueError, TypeError
+        If an argument cannot be used.
+    RuntimeError
+        If more than half of the fits fail in every cell of data in memory.
+
+    References
+    ----------
+    Busing, Meijer and van der Leeden (1999), Delete-m jackknife for unequal m, Statistics and Computing 9.
+
+    Examples
+    --------
+    >>> y = xr.DataArray([1.0, 2, 3, 2, 1, 3, 9, 8, 10], dims="time")
+    >>> xb.jackknife(y, "mean", block_length=3).pseudo_values.round(6).values
+    array([2., 2., 9.])
+    """
+    if cluster is not None and block_length != "auto":
+        raise ValueError("cluster and block_length both say what is left out. Give one of them.")
+    source = LabelledSource(data, dim)
+    estimator = as_statistic(statistic).bind(source)
+    check_pair(BlockBootstrap(), estimator)
+    evaluator = Evaluator(estimator, resolve_seed(seed))
+    setting = Setting(source, estimator, source.sample_dims[0], Stream(evaluator.seed, "jackknife"))
+    codes = side_by_side(setting, block_length).codes if cluster is None else cluster_codes(source, cluster)
+    groups = Units.of(np.unique(codes, return_inverse=True)[1])
+    panel, layout = source.unpack(estimator.estimands)
+    task = Jackknife(evaluator, groups)
+    fields = engine.map_cells(task, panel, task.outputs, cell_bytes=task.cell_bytes)
+    if not panel.lazy:
+        report(fields, fields["has_data"], "fits without a block", "Use shorter blocks, or check the fit.")
+
+    labels = source.axis.labels
+    places: dict[str, Any] = {
+        "block_first": labels[groups.members[groups.edges[:-1]]],
+        "block_last": labels[groups.members[groups.edges[1:] - 1]],
+    }
+    if cluster is not None:
+        places["block"] = np.asarray(source.groups(cluster, "cluster").labels)
+    prefixes = {
+        "estimate": "",
+        "bias_corrected": "bias-corrected ",
+        "bias": "bias of the ",
+        "std_error": "standard error of the ",
+    }
+    influence = {"long_name": "change of the estimate without the block, in standard errors", "units": "1"}
+    return layout.dataset(
+        {
+            **{
+                name: layout.per_estimand(fields[name], (), described(layout, text))
+                for name, text in prefixes.items()
+            },
+            "pseudo_values": layout.per_estimand(
+                fields["pseudo_values"], ["block"], described(layout, "pseudo-values of the ")
+            ),
+            "influence": layout.per_estimand(fields["influence"], ["block"], influence),
+        },
+        {name: ("block", at.astype(object) if at.dtype.kind == "U" else at) for name, at in places.items()}
+        | detail_coords(layout, estimator.details, fields["details"])
+        | diagnostic_coords(layout, fields, "block")
+        | setting.coords(panel, layout),
+        method="jackknife",
+        scheme="blocks" if cluster is None else "clusters",
+        block_length=setting.used,
+        **estimator.provenance,
+    )

@@ -1,0 +1,179 @@
+"""Tying a scheme to the data of a call, and checking that it can work with the statistic."""
+
+import functools
+from collections.abc import Hashable, Mapping
+from dataclasses import dataclass, field
+from typing import Any, get_args
+
+import numpy as np
+import xarray as xr
+
+from xband import engine
+from xband.api.binding import cluster_codes
+from xband.engine import Panel
+from xband.inference.block_length import shared_length
+from xband.inference.resampling.evaluate import Evaluator
+from xband.inference.resampling.tuning import cell_lengths
+from xband.labels.layout import Layout
+from xband.labels.source import LabelledSource
+from xband.labels.variables import Dims, dim_names
+from xband.protocols import Argument, Array, Field, Fittable, Ints, Linearizable
+from xband.schemes import bound, specs
+from xband.schemes.blocks import BlockLength, check_block_length
+from xband.schemes.streams import Stream
+
+# "auto" reads about this many values, from between 16 and 1024 series.
+SAMPLE_VALUES = 2**21
+
+
+def sample_dims(dim: Dims, scheme: Any) -> tuple[Hashable, ...]:
+    """``dim``, and any other dimension that a mapping of schemes resamples."""
+    return dim_names([*dim_names(dim), *(scheme if isinstance(scheme, Mapping) else ())])
+
+
+def lengths_of(panel: Panel, estimator: Any, slots: Ints, kind: str) -> Array:
+    estimands = 0 if estimator is None else len(estimator.estimands)
+    function = functools.partial(cell_lengths, estimator=estimator, slots=slots, kind=kind)
+    cell_bytes = 8 * (panel.rows * (2 + 4 * estimands) + 2 * int(slots.max()))
+    return engine.map_cells(function, panel, {"length": Field()}, cell_bytes=cell_bytes)["length"]
+
+
+@dataclass
+class Setting:
+    """A ``specs.Setting`` for one sample dimension. It remembers the block length that it gave out."""
+
+    source: LabelledSource
+    estimator: Any
+    dim: Any
+    stream: Stream
+    used: int | None = None
+    estimated_for: str | None = None  # the kind of blocks, if the length was estimated
+
+    @property
+    def slots(self) -> Ints:
+        first = self.dim == self.source.sample_dims[0]
+        return (self.source.axis if first else self.source.axis_of(self.dim)).slots
+
+    def clusters(self, cluster: Argument) -> Ints:
+        return cluster_codes(self.source, cluster)
+
+    def length(self, block_length: BlockLength, kind: str) -> int:
+        steps = int(self.slots.max()) + 1
+        if steps < 2:
+            raise ValueError(f"dim={self.dim!r} has one step, so nothing would vary. Use a longer series.")
+        check_block_length(block_length, steps)
+        if isinstance(block_length, str):
+            panel = self.source.unpack()[0]
+            sample = engine.read_sample(panel, min(max(SAMPLE_VALUES // panel.rows, 16), 1024))
+            block_length = shared_length(lengths_of(sample, self.estimator, self.slots, kind), steps)
+            self.estimated_for = kind
+        self.used = int(block_length)
+        return self.used
+
+    def coords(
+        self, panel: Panel, layout: Layout, name: str = "series_block_length"
+    ) -> dict[str, xr.Variable]:
+        if self.estimated_for is None:
+            return {}
+        lengths = lengths_of(panel, self.estimator, self.slots, self.estimated_for)
+        attrs = {
+            "long_name": f"block length along {self.dim} that each series would take alone",
+            "units": "1",
+        }
+        return {name: layout.variable(lengths, attrs=attrs)}
+
+
+@dataclass
+class BoundScheme:
+    scheme: bound.Bound
+    levels: list[bound.Bound]  # outermost first
+    settings: list[Setting]
+    attrs: dict[str, Any] = field(default_factory=dict)
+
+    def coords(self, panel: Panel, layout: Layout) -> dict[str, xr.Variable]:
+        if len(self.settings) == 1:
+            return self.settings[0].coords(panel, layout)
+        parts = (s.coords(panel, layout, f"series_block_length_{s.dim}") for s in self.settings)
+        return {name: variable for part in parts for name, variable in part.items()}
+
+    def numbered(self, panel: Panel) -> Panel:
+        """The panel with the numbers of its cells, if the scheme draws for each cell apart."""
+        if not isinstance(self.scheme, bound.Simulated):
+            return panel
+        return panel.with_constants(cell=np.arange(panel.cells).reshape(1, *panel.shape))
+
+
+def bind_scheme(scheme: Any, source: LabelledSource, estimator: Any, seed: int) -> BoundScheme:
+    """With no estimator, only the schemes that draw rows are allowed."""
+    by_dim = dict(scheme) if isinstance(scheme, Mapping) else {source.sample_dims[0]: scheme}
+    if not by_dim:
+        raise ValueError("scheme is an empty mapping; give one such as {'time': BlockBootstrap()}.")
+    for dim, spec in by_dim.items():
+        _check_spec(spec, dim, source, nested=len(by_dim) > 1)
+        check_pair(spec, estimator)
+        if isinstance(spec, specs.ClusterBootstrap):  # a variable of labels must not be taken for data
+            cluster_codes(source, spec.cluster)
+    stream = Stream(seed, "resampling")
+    settings = [Setting(source, estimator, dim, stream.child(level)) for level, dim in enumerate(by_dim)]
+    levels = [spec.bind(setting) for spec, setting in zip(by_dim.values(), settings, strict=True)]
+    whole = functools.reduce(lambda inner, outer: bound.Nested.of(outer, inner), reversed(levels))
+    first = next(iter(by_dim.values()))
+    if len(levels) == 1:
+        attrs = {"scheme": first.name, "block_length": settings[0].used}
+        return BoundScheme(
+            whole, levels, settings, attrs | {"multipliers": getattr(first, "multipliers", None)}
+        )
+    attrs = {"scheme": ", then ".join(f"{spec.name} along {dim}" for dim, spec in by_dim.items())}
+    lengths = {f"block_length_{setting.dim}": setting.used for setting in settings}
+    return BoundScheme(whole, levels, settings, attrs | lengths)
+
+
+def _check_spec(spec: Any, dim: Hashable, source: LabelledSource, nested: bool) -> None:
+    if not isinstance(spec, specs.Scheme):
+        names = ", ".join(f"{kind.__name__}(...)" for kind in get_args(specs.Scheme))
+        raise TypeError(
+            f"scheme must be one of {names}, or a mapping from dimension to scheme, not {spec!r}."
+        )
+    if dim not in source.sample_dims:
+        raise ValueError(
+            f"scheme resamples {dim!r}, which is not in dim. Pass dim={(*source.sample_dims, dim)!r}."
+        )
+    if nested and not isinstance(spec, specs.BlockBootstrap | specs.ClusterBootstrap):
+        raise ValueError(
+            f"scheme cannot nest {type(spec).__name__}, which draws no rows. Use BlockBootstrap or "
+            "ClusterBootstrap for each dimension."
+        )
+
+
+def check_pair(spec: Any, estimator: Any) -> None:
+    """Raise unless the estimator offers what the scheme needs. A ``spec`` of None is the default scheme."""
+    evaluator = Evaluator(estimator, 0)
+    draws_rows, fitted = estimator is None or evaluator.takes_rows, isinstance(estimator, Fittable)
+    needs: dict[type, tuple[bool, str]] = {
+        specs.BlockBootstrap: (draws_rows, "an estimate on drawn rows"),
+        specs.ClusterBootstrap: (draws_rows, "an estimate on drawn rows"),
+        specs.BayesianBootstrap: (evaluator.takes_weights, "an estimate under weights"),
+        specs.ResidualBootstrap: (fitted, "fitted values"),
+        specs.WildBootstrap: (fitted, "fitted values"),
+        specs.ParametricBootstrap: (
+            evaluator.is_model and estimator.has_observation_model,
+            "an observation model, as in Model(..., observation=...)",
+        ),
+        type(None): (
+            estimator is not None and (draws_rows or isinstance(estimator, Linearizable)),
+            "residuals",
+        ),
+    }
+    met, need = needs[type(spec)]
+    if not met:
+        names = {kind: "scheme=None" if kind is type(None) else kind.__name__ for kind in needs}
+        subject = (
+            "the bare data"
+            if estimator is None
+            else repr(estimator.provenance.get("statistic", "this statistic"))
+        )
+        working = [names[kind] for kind, (works, _) in needs.items() if works]
+        raise ValueError(
+            f"scheme: {names[type(spec)]} needs {need}, which {subject} does not give. "
+            f"With {subject}, use {' or '.join(working) or 'another statistic'}."
+        )

@@ -1,0 +1,67 @@
+"""Which replicates failed, why, and whether enough are left."""
+
+import logging
+from collections import Counter
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from xband.inference.resampling.evaluate import Replicates
+from xband.protocols import Field, Fields, Floats, Outcome
+
+logger = logging.getLogger("xband")
+
+REASONS = {
+    Outcome.TOO_FEW_VALUES: "too few values were left",
+    Outcome.NOT_FINITE: "the result was not finite",
+    Outcome.MODEL_RAISED: "the model raised an exception",
+}
+
+
+def enough(attempts: Any) -> Any:
+    """The fewest successes that are summarised. If most fail, the rest are no fair sample."""
+    return np.maximum(2, -(-attempts // 2))
+
+
+def diagnostic_outputs(is_model: bool, negatives: bool = False, lead: Sequence[int] = ()) -> dict[str, Field]:
+    kinds = {"failed": np.bool_, "outcome": is_model and np.int8, "negatives": negatives and np.int32}
+    return {name: Field(tuple(lead), dtype) for name, dtype in kinds.items() if dtype}
+
+
+def diagnose(replicates: Replicates, estimate: Floats | None = None) -> dict[str, Any]:
+    """(b, k) diagnostics. An estimand that the cell never has does not count as a failure."""
+    missing = np.isnan(replicates.estimates)
+    if missing.shape[1] == 1:
+        failed = missing[:, 0]
+    else:
+        never = missing.all(axis=0) if estimate is None else np.isnan(estimate)
+        failed = (missing & ~never).any(axis=1) | never.all(axis=0)
+    return {"failed": failed, "outcome": replicates.outcomes, "negatives": replicates.negatives}
+
+
+def report(fields: Fields, has_data: Floats, noun: str, hint: str = "") -> None:
+    """Log the trouble in (attempts, *cells) diagnostics once, or raise if it leaves no cell a result."""
+    failed, outcomes = fields["failed"], fields.get("outcome")
+    trouble = []
+    if failed.any() and has_data.any() and (failures := np.count_nonzero(failed, axis=0)[has_data]).any():
+        attempts = len(failed)
+        counts = Counter({Outcome.NOT_FINITE: int(failures.sum())})
+        if outcomes is not None:
+            counts = Counter(
+                {reason: int((outcomes == reason).sum(axis=0)[has_data].sum()) for reason in REASONS}
+            )
+        reasons = "; ".join(f"{REASONS[reason]} ({count:,})" for reason, count in (+counts).most_common())
+        if (best := attempts - failures.min()) < (needed := min(enough(attempts), attempts)):
+            where = " in the best cell" if failures.size > 1 else ""
+            raise RuntimeError(
+                f"Only {best} of {attempts} {noun} succeeded{where}, and at least {needed} are needed: "
+                f"{reasons}. {hint}"
+            )
+        trouble.append(
+            f"{failures.sum():,} of {attempts * failures.size:,} {noun} failed and are left out: {reasons}"
+        )
+    if outcomes is not None and (stopped := np.count_nonzero(outcomes == Outcome.NOT_CONVERGED)):
+        trouble.append(f"{stopped:,} {noun} stopped at the iteration limit and are kept")
+    if trouble:
+        logger.warning("%s.", ". ".join(trouble))

@@ -1,0 +1,167 @@
+"""Draws for a block of cells: from a named scheme, or from the model of the noise."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import scipy
+
+from xband.inference.band import Scale
+from xband.inference.resampling.evaluate import Evaluator, Replicates, in_batches
+from xband.inference.screening import Screened, screen
+from xband.inference.serial import NoiseModel
+from xband.protocols import Block, Floats, Ints, Linearizable, Outcome, Status
+from xband.schemes.bound import Blocks, Bound, DirichletWeights, Nested, Simulated
+from xband.schemes.streams import Stream
+
+
+def estimates_of(estimator: Any, screened: Screened) -> tuple[Floats, Floats]:
+    """The (e, k) estimates and the estimator's by-products."""
+    values = screened.values
+    estimate = np.full((len(estimator.estimands), values.shape[2]), np.nan)
+    details = np.full((len(estimator.details), values.shape[2]), np.nan)
+    if values.size and estimator.details and isinstance(estimator, Linearizable):
+        linear = estimator.linearize(values)
+        estimate = Scale(estimator.link).inverse(linear.estimate)  # type: ignore[attr-defined]
+        details = details if linear.details is None else linear.details
+    elif values.size:
+        estimate = estimator.estimate(values)
+    return screened.scatter(estimate), screened.scatter(details)
+
+
+def scattered(
+    function: Callable[[Floats, Ints], Replicates], screened: Screened, count: int, estimands: int, fits: bool
+) -> Replicates:
+    """``function(values, their cells)`` on the cells with enough finite values. The others are blank."""
+    usable = np.isin(screened.status, (Status.OK, Status.NO_VARIATION))
+    if usable.all():
+        return function(screened.values, np.arange(len(usable)))
+    shape = (count, len(usable))
+    reason = np.where(screened.status == Status.INFINITE_VALUE, Outcome.NOT_FINITE, Outcome.TOO_FEW_VALUES)
+    blank = Replicates(
+        np.full((count, estimands, len(usable)), np.nan),
+        np.broadcast_to(reason, shape).astype(np.int8) if fits else None,
+        np.zeros(shape, np.int32) if fits else None,
+    )
+    if usable.any():
+        found = function(np.compress(usable[screened.kept], screened.values, axis=-1), np.flatnonzero(usable))
+        for whole, part in zip(blank, found, strict=True):
+            if whole is not None and part is not None:
+                whole[..., usable] = part
+    return blank
+
+
+@dataclass(frozen=True, eq=False)
+class SchemeSampler:
+    """A named scheme. ``Simulated`` reads the constant "cell", which numbers the cells."""
+
+    evaluator: Evaluator
+    scheme: Bound
+    rows: int
+    widened: bool = False  # for independent units: let the draws carry the doubt about their own spread
+
+    sample_cells = 0
+
+    @property
+    def cell_bytes(self) -> int:
+        return 8 * self.rows * (2 if isinstance(self.scheme, Blocks | Nested | DirichletWeights) else 12)
+
+    def learn(self, sample: Block) -> None:
+        return None
+
+    def draw(self, block: Block, replicates: range, prior: None = None) -> Replicates:
+        estimator, screened = self.evaluator.estimator, screen(block.read())
+
+        def draw(values: Floats, cells: Ints) -> Replicates:
+            return self._draw(values, self.numbers(block, cells), replicates)
+
+        found = scattered(draw, screened, len(replicates), len(estimator.estimands), self.evaluator.is_model)
+        flat = np.flatnonzero(screened.status[screened.kept] == Status.NO_VARIATION)
+        if len(flat) and not self.evaluator.is_model:  # rounding must not pass for variation
+            at = np.flatnonzero(screened.kept)[flat]
+            found.estimates[..., at] = estimator.estimate(screened.values[..., flat])
+        return found
+
+    def numbers(self, block: Block, cells: Ints) -> Ints:
+        return block.constant("cell")[0, cells] if isinstance(self.scheme, Simulated) else cells
+
+    def observer(self, values: Floats, numbers: Ints) -> Callable[[range], Floats]:
+        """The (b, f, n, k) new observations of some replicates, for the schemes that make them."""
+        scheme: Any = self.scheme
+        estimator, seed = self.evaluator.estimator, self.evaluator.seed
+        if isinstance(scheme, Simulated):
+            return lambda batch: estimator.simulate(values, numbers, batch, seed)
+        fitted = estimator.fitted(values)
+        return lambda batch: scheme.observations(values[: len(fitted)], fitted, batch)
+
+    def _draw(self, values: Floats, numbers: Ints, replicates: range) -> Replicates:
+        scheme, evaluator, each = self.scheme, self.evaluator, self.evaluator.replicate_bytes(values)
+        if isinstance(scheme, Blocks | Nested):
+            found = in_batches(
+                lambda batch: evaluator.drawn(values, scheme.units, scheme.drawn(batch), batch),
+                replicates,
+                each,
+            )
+            return self._widen(found, values, replicates) if self.widened else found
+        if isinstance(scheme, DirichletWeights):
+            return in_batches(
+                lambda batch: evaluator.weighted(values, scheme.weights(batch), batch), replicates, each
+            )
+        observe = self.observer(values, numbers)
+        return in_batches(
+            lambda batch: evaluator.observed(values, observe(batch), batch),
+            replicates,
+            each + 4 * values.nbytes,
+        )
+
+    def _widen(self, found: Replicates, values: Floats, replicates: range) -> Replicates:
+        """Stretch each replicate as a t distribution stretches a normal one."""
+        assert isinstance(self.scheme, Blocks)
+        sizes = self.scheme.units.totals(~np.isnan(values).all(axis=0))
+        effective = sizes.sum(axis=0) ** 2 / np.square(sizes).sum(axis=0)
+        counts, which = np.unique(np.round(np.maximum(effective, 2), 1), return_inverse=True)
+        uniform = self.scheme.stream.child("spread").uniform(replicates, 1)
+        stretch = np.sqrt(counts / scipy.special.chdtri(counts - 1, uniform))[:, None, which]
+        estimate = self.evaluator.estimator.estimate(values)
+        return found._replace(estimates=estimate + stretch * (found.estimates - estimate))
+
+
+@dataclass(frozen=True, eq=False)
+class NoiseSampler:
+    """The default scheme: errors drawn from what the residuals say about the noise and its persistence."""
+
+    evaluator: Evaluator
+    model: NoiseModel
+
+    @property
+    def sample_cells(self) -> int:
+        return self.model.sample_cells
+
+    @property
+    def cell_bytes(self) -> int:
+        return self.model.cell_bytes
+
+    def learn(self, sample: Block) -> Any:
+        return self.model.learn(sample)
+
+    def draw(self, block: Block, replicates: range, prior: Any = None) -> Replicates:
+        fit = self.model.fit(block, prior)
+        stream, estimands = Stream(self.evaluator.seed, "default scheme"), len(fit.estimate)
+
+        def errors_of(batch: range) -> Replicates:
+            return Replicates(np.where(fit.status == Status.NO_VARIATION, 0.0, fit.errors(stream, batch)))
+
+        errors = in_batches(
+            errors_of, replicates, 8 * (2 * self.model.windows + 5 * fit.estimate.size)
+        ).estimates
+        if not self.evaluator.is_model:
+            return Replicates(Scale(self.model.estimator.link, fit.bend).at_offset(fit.estimate, errors))
+
+        def displaced(values: Floats, cells: Ints) -> Replicates:
+            return Replicates(*self.evaluator.estimator.displaced(values, errors[..., cells]))
+
+        return scattered(displaced, screen(block.read()), len(replicates), estimands, fits=True)
+
+
+Sampler = SchemeSampler | NoiseSampler

@@ -1,0 +1,81 @@
+"""Draws as labelled data: the diagnostics that go out with them, and reading them back in."""
+
+from collections.abc import Hashable, Sequence
+from typing import Any
+
+import numpy as np
+import xarray as xr
+
+from xband.engine import Panel, is_lazy
+from xband.labels.layout import Layout
+from xband.labels.source import LabelledSource
+from xband.labels.variables import Over, dim_names
+from xband.protocols import Array, Fields, Outcome
+
+
+def described(layout: Layout, prefix: str = "") -> dict[str, Any]:
+    """The attributes of a variable in the units of the estimate."""
+    return {"long_name": f"{prefix}{layout.long_name}", "units": layout.units}
+
+
+def detail_coords(layout: Layout, names: Sequence[str], details: Array) -> dict[str, xr.Variable]:
+    return {name: layout.variable(details[i, ...]) for i, name in enumerate(names)}
+
+
+def diagnostic_coords(layout: Layout, fields: Fields, dim: Hashable) -> dict[str, xr.Variable]:
+    """From fields of shape (attempts, *cells)."""
+    coords = {}
+    if "failed" in fields:
+        coords["failed"] = layout.variable(fields["failed"], [dim], {"long_name": "the fit failed"})
+    if "outcome" in fields:
+        flags = {
+            "long_name": "how the fit ended",
+            "flag_values": np.array(list(Outcome), np.int8),
+            "flag_meanings": " ".join(outcome.name.lower() for outcome in Outcome),
+        }
+        stopped = (fields["outcome"] == Outcome.NOT_CONVERGED).sum(axis=0)
+        coords["outcome"] = layout.variable(fields["outcome"], [dim], flags)
+        coords["not_converged"] = layout.variable(
+            stopped, (), {"long_name": "fits stopped at the iteration limit"}
+        )
+    if "negatives" in fields:
+        attrs = {"long_name": "new observations below zero, in all replicates"}
+        coords["negative_values"] = layout.variable(
+            fields["negatives"].sum(axis=0, dtype=np.int64), (), attrs
+        )
+    return coords
+
+
+def unpack_draws(result: xr.Dataset, over: Over, units: str | None) -> tuple[Panel, Layout]:
+    """A panel whose rows are the replicates, with ``failed`` as a second channel and the constant "estimate"."""
+    if not isinstance(result, xr.Dataset) or not {"estimate", "draws"} <= set(result.data_vars):
+        raise TypeError(
+            "result must be a Dataset with the variables 'estimate' and 'draws', as bootstrap returns. Wrap "
+            "your own: xarray.Dataset({'estimate': ..., 'draws': ...}), with the draws along 'replicate'."
+        )
+    if "replicate" not in result["draws"].dims or "replicate" in result["estimate"].dims:
+        raise ValueError(
+            f"The draws of result, and they alone, must run along 'replicate'; they have {result['draws'].dims}. "
+            "Rename the dimension of the draws: result.rename({...: 'replicate'})."
+        )
+    # Arithmetic leaves names and units stale.
+    draws = (
+        result["draws"].drop_vars(["units", "replicate"], errors="ignore").rename(None).drop_attrs(deep=False)
+    )
+    draws.attrs = {"long_name": "estimate", "units": units or ""}
+    source = LabelledSource(draws, "replicate", name="result", sort=False)
+    if "failed" in result.variables:
+        failed = result["failed"].drop_vars("replicate", errors="ignore")
+        failed = (
+            failed.any([dim for dim in failed.dims if dim not in draws.dims])
+            if failed.ndim > draws.ndim
+            else failed
+        )
+        if is_lazy(failed.data) or failed.values.any():
+            source.channel(failed, "failed")
+    if over is not ...:  # a dimension that was selected away is a family of one
+        over = [
+            dim for dim in dim_names(over) if dim in draws.dims or dim not in draws.coords or draws[dim].ndim
+        ]
+    panel, layout = source.unpack(over=over)
+    return panel.with_constants(estimate=layout.constant(result["estimate"], "estimate")), layout

@@ -1,0 +1,67 @@
+"""Summaries of each column of (b, k) draws. They walk along rows, so that the columns fill the vector lanes."""
+
+import numpy as np
+
+from xband.numerics.jit import kernel
+from xband.protocols import Floats, Ints
+
+
+@kernel
+def moments(draws: Floats) -> tuple[Ints, Floats, Floats]:
+    """The count, mean and standard deviation of the draws that are not NaN."""
+    k = draws.shape[1]
+    count, total, squares, origin = np.zeros(k), np.zeros(k), np.zeros(k), np.zeros(k)
+    # Sums of distances from one of the draws do not cancel.
+    for j in range(k):
+        for b in range(len(draws)):
+            if np.isfinite(draws[b, j]):
+                origin[j] = draws[b, j]
+                break
+    for row in draws:
+        for j in range(k):
+            known = row[j] == row[j]
+            distance = row[j] - origin[j] if known else 0.0
+            count[j] += 1.0 if known else 0.0
+            total[j] += distance
+            squares[j] += distance * distance
+    deviation = np.empty(k)
+    for j in range(k):
+        spread = max(squares[j] - total[j] ** 2 / count[j], 0.0) if squares[j] < np.inf else np.inf
+        deviation[j] = np.sqrt(spread / (count[j] - 1)) if count[j] > 1 else np.nan
+        origin[j] += total[j] / count[j]
+    return count.astype(np.int64), origin, deviation
+
+
+@kernel
+def neighbours(draws: Floats, value: Floats) -> tuple[Floats, Floats, Floats, Floats]:
+    """How many draws lie under each column's value and over it, and the nearest of each kind."""
+    k = draws.shape[1]
+    under, over, lower, upper = np.zeros(k), np.zeros(k), np.full(k, -np.inf), np.full(k, np.inf)
+    for row in draws:
+        for j in range(k):
+            x = row[j]
+            under[j] += 1.0 if x < value[j] else 0.0
+            over[j] += 1.0 if x > value[j] else 0.0
+            lower[j] = x if (x < value[j]) & (x > lower[j]) else lower[j]
+            upper[j] = x if (x > value[j]) & (x < upper[j]) else upper[j]
+    return under, over, lower, upper
+
+
+@kernel
+def largest_excess(draws: Floats, limits: Floats, rates: Floats, out: Floats) -> None:
+    """Raise (b, 1 or e, families) to the furthest that (b, e, k) draws go beyond (2, e, k) limits."""
+    count, estimands, k = draws.shape
+    members = k // out.shape[2]
+    excess = np.empty(k)
+    for b in range(count):
+        for e in range(estimands):
+            row, lower, upper, down, up = draws[b, e], limits[0, e], limits[1, e], rates[0, e], rates[1, e]
+            for j in range(k):
+                low, high = (lower[j] - row[j]) * down[j], (row[j] - upper[j]) * up[j]
+                excess[j] = low if (low > high) | (high != high) else high
+            for family in range(out.shape[2]):
+                largest = out[b, e % out.shape[1], family]
+                for x in excess[family * members : (family + 1) * members]:
+                    if x > largest:
+                        largest = x
+                out[b, e % out.shape[1], family] = largest

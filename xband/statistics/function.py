@@ -1,0 +1,197 @@
+"""Any reducing function as a statistic."""
+
+import inspect
+import warnings
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from xband.numerics.threads import spans
+from xband.protocols import Argument, Column, Estimands, Estimator, Floats, Ints, Source
+
+# Resamples are handed over in batches that stay in the processor's cache.
+BATCH_VALUES = 2**17
+
+
+@dataclass(frozen=True, eq=False)
+class Statistic:
+    """A function of each series, and of coordinates or variables that travel with its rows.
+
+    Parameters
+    ----------
+    func
+        Called as ``func(values, *args, axis=-1)``, with arrays of one shape, (series, rows). It never sees
+        a gap: rows that miss a value or an argument are left out. A function without an ``axis`` parameter
+        is called on one series at a time. For several outputs, return a mapping, a tuple or a stack.
+    args
+        Names of coordinates or variables, or DataArrays. Dates arrive as days since the first one, and
+        text as each label's place in sorted order.
+
+    Examples
+    --------
+    >>> def slope(y, t, axis):
+    ...     t = t - t.mean(axis, keepdims=True)
+    ...     return (t * y).sum(axis) / (t * t).sum(axis)
+    >>> y = xr.DataArray(2.0 * np.arange(40) + np.arange(40) % 2, {"time": np.arange(40)})
+    >>> xb.bootstrap(y, xb.Statistic(slope, args=("time",)), seed=0).estimate.round(2).item()
+    2.0
+    """
+
+    func: Callable[..., Any]
+    args: Sequence[Argument] | Argument = ()
+
+    def __post_init__(self) -> None:
+        if not callable(self.func):
+            raise TypeError(f"func must be a function such as numpy.median, not {self.func!r}.")
+
+    def bind(self, source: Source) -> Estimator:
+        arguments = self.args if isinstance(self.args, list | tuple) else [self.args]
+        inputs = tuple(
+            1 + source.channel(argument, "args")
+            if source.varies_by_cell(argument, "args")
+            else _numbers(source.column(argument, "args"))
+            for argument in arguments
+        )
+        name = str(getattr(self.func, "__name__", "statistic")).replace("<lambda>", "statistic")
+        reducer = Reducer(self.func, _takes_axis(self.func))
+        labels = reducer.labels(_stand_ins(source.rows, inputs))
+        estimands = Estimands(labels or [name], scalar=not labels, units=None, long_name=f"{name} of {{}}")
+        return Applied(estimands=estimands, provenance={"statistic": name}, reducer=reducer, inputs=inputs)
+
+
+def _numbers(column: Column) -> Floats:
+    import pandas as pd
+
+    values = column.values
+    if values.dtype.kind in "biuf":
+        return values
+    if values.dtype.kind in "mM" or hasattr(values[0], "year"):
+        since = values if values.dtype.kind == "m" else values - pd.Series(values).min()
+        return np.asarray(pd.to_timedelta(since) / pd.Timedelta(days=1), np.float64)
+    codes = pd.factorize(values, sort=True)[0]
+    return codes if codes.min() >= 0 else np.where(codes < 0, np.nan, codes)
+
+
+def _takes_axis(func: Callable[..., Any]) -> bool:
+    try:
+        parameters = inspect.signature(func).parameters.values()
+    except (TypeError, ValueError):
+        return func not in (min, max)
+    return any(p.name == "axis" or p.kind is p.VAR_KEYWORD for p in parameters)
+
+
+def _stand_ins(rows: int, inputs: Sequence[int | Floats]) -> list[Floats]:
+    """One made-up series to learn the outputs from, so that lazy data need not be read."""
+    made_up = np.random.default_rng(0).uniform(0.1, 0.9, (1 + len(inputs), rows))
+    arrays = [made_up[0], *(made_up[i] if isinstance(x, int) else x for i, x in enumerate(inputs, 1))]
+    complete = ~np.isnan(np.array(arrays, np.float64)).any(axis=0)
+    return [array[None, complete] for array in arrays]
+
+
+@dataclass(frozen=True, eq=False)
+class Reducer:
+    func: Callable[..., Any]
+    takes_axis: bool
+
+    def labels(self, example: Sequence[Floats]) -> list[Any]:
+        """The names or numbers of the outputs; none for a single number."""
+        try:
+            with warnings.catch_warnings(), np.errstate(all="ignore"):
+                warnings.simplefilter("ignore")
+                result = self._call(*example) if self.takes_axis else self._call(*(a[0] for a in example))
+        except Exception as error:
+            call = "values" + ", arg" * (len(example) - 1) + ", axis=-1" * self.takes_axis
+            raise TypeError(
+                f"statistic failed when tried on made-up values as func({call}): {error!r}. It must reduce the "
+                "last axis, as numpy.mean does. To hand it coordinates, use Statistic(func, args=...)."
+            ) from error
+        shape = _stacked(result).shape
+        if len(shape) > 1 + self.takes_axis or (self.takes_axis and 1 not in shape) or 0 in shape:
+            raise ValueError(
+                f"statistic returned the shape {shape} for values of shape {example[0].shape}. It must reduce "
+                "the last axis alone, as numpy.mean(values, axis=-1) does: pass axis on."
+            )
+        names = list(result) if isinstance(result, Mapping) else getattr(result, "_fields", None)
+        return list(names or range(int(np.prod(shape)))) if len(shape) > self.takes_axis else []
+
+    def _call(self, *arrays: Floats) -> Any:
+        return self.func(*arrays, axis=-1) if self.takes_axis else self.func(*arrays)
+
+    def __call__(self, arrays: Sequence[Floats], outputs: int) -> Floats:
+        """(e, s) results of (s, m) arrays."""
+        if not self.takes_axis:
+            return np.column_stack([_stacked(self._call(*row)) for row in zip(*arrays, strict=True)])
+        series = len(arrays[0])
+        if series == outputs > 1:  # a square result would not show which axis holds the outputs
+            return self([np.concatenate([array, array[:1]]) for array in arrays], outputs)[:, :-1]
+        result = _stacked(self._call(*arrays))
+        return (result.T if result.shape == (series, outputs) else result).reshape(outputs, series)
+
+
+def _stacked(result: Any) -> Floats:
+    return np.asarray(list(result.values()) if isinstance(result, Mapping) else result, np.float64)
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Applied(Estimator):
+    reducer: Reducer
+    inputs: tuple[int | Floats, ...]  # for each argument: its channel, or its (n,) values
+
+    def estimate(self, values: Floats) -> Floats:
+        return self.resampled(values, np.arange(values.shape[1])[None])[0]
+
+    def resampled(self, values: Floats, rows: Ints) -> Floats:
+        arrays = [values[x] if isinstance(x, int) else x[:, None] for x in (0, *self.inputs)]
+        gaps = np.isnan(arrays[0])
+        for array in arrays[1:]:
+            gaps |= np.isnan(array)
+        draws = np.empty((len(rows), len(self.estimands), gaps.shape[1]))
+        shared = gaps.all(axis=1)
+        rows = np.where(shared[rows], -1, rows) if shared.any() else rows
+        ragged = gaps[~shared].any(axis=0)
+        for cells, own_gaps in ((np.flatnonzero(~ragged), False), (np.flatnonzero(ragged), True)):
+            for span in spans(len(cells), BATCH_VALUES // rows.shape[1]):
+                at = cells[span.start : span.stop]
+                tile = [np.take(a, at, axis=1) if a.shape[1] > 1 else a for a in arrays]
+                draws[:, :, at] = (
+                    self._ragged(tile, rows, gaps[:, at]) if own_gaps else self._complete(tile, rows)
+                )
+        return draws
+
+    def _complete(self, arrays: Sequence[Floats], rows: Ints) -> Floats:
+        """(b, e, k) for cells that have a value in every drawn row."""
+        e, k = len(self.estimands), arrays[0].shape[1]
+        draws = np.full((len(rows), e, k), np.nan)
+        lengths = np.count_nonzero(rows >= 0, axis=1)
+        for length in np.unique(lengths[lengths > 0]).tolist():
+            alike = np.flatnonzero(lengths == length)
+            for span in spans(len(alike), BATCH_VALUES // (length * k)):
+                batch = alike[span.start : span.stop]
+                drawn = rows[batch]
+                drawn = drawn if length == rows.shape[1] else drawn[drawn >= 0].reshape(-1, length)
+                taken = [_series_last(array, drawn, k) for array in arrays]
+                draws[batch] = self.reducer(taken, e).reshape(e, -1, k).transpose(1, 0, 2)
+        return draws
+
+    def _ragged(self, arrays: Sequence[Floats], rows: Ints, gaps: Floats) -> Floats:
+        """(b, e, k) for cells with gaps of their own. Series that are left equally long share a call."""
+        e, k = len(self.estimands), gaps.shape[1]
+        draws = np.full((e, len(rows) * k), np.nan)
+        for span in spans(len(rows), 4 * BATCH_VALUES // (rows.shape[1] * k)):
+            drawn = rows[span.start : span.stop]
+            kept = ~_series_last(gaps, drawn, k) & np.repeat(drawn >= 0, k, axis=0)
+            taken, lengths = [_series_last(array, drawn, k) for array in arrays], kept.sum(axis=1)
+            for length in np.unique(lengths[lengths > 0]).tolist():
+                alike = np.flatnonzero(lengths == length)
+                closed = [array[alike][kept[alike]].reshape(-1, length) for array in taken]
+                draws[:, span.start * k + alike] = self.reducer(closed, e)
+        return draws.reshape(e, -1, k).transpose(1, 0, 2)
+
+
+def _series_last(array: Floats, rows: Ints, cells: int) -> Floats:
+    """(b k, m) from an (n, 1 or k) array and (b, m) rows. Whole rows are copied, which is the fast way."""
+    if array.shape[1] == 1:
+        return np.repeat(array[rows, 0], cells, axis=0)
+    return np.take(array, rows.T, axis=0).reshape(rows.shape[1], -1).T
