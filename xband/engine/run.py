@@ -28,6 +28,7 @@ def map_cells(
     """
     task = partial(eager.map_cells, function=function, outputs=outputs, cell_bytes=cell_bytes)
     if not panel.lazy:
+        _check_fits(panel, outputs)
         return task(panel, *shared)
     from xband.engine import lazy
 
@@ -59,7 +60,7 @@ def map_replicates(
         replicate_bytes=replicate_bytes,
     )
     if not panel.lazy:
-        _check_fits(replicates * panel.cells * _output_bytes(outputs))
+        _check_fits(panel, outputs, replicates)
         return task(panel, range(replicates), *shared)
     from xband.engine import lazy
 
@@ -100,6 +101,8 @@ def read_sample(panel: Panel, sample_cells: int) -> Panel:
 
 def map_families(method: FamilyMethod, panel: Panel) -> Mapping[str, Array]:
     """Run a method on every family: in one task if a family is small, and otherwise step by step."""
+    if not panel.lazy:
+        _check_fits(panel, method.outputs)
     cell_bytes = method.cell_bytes + method.family_bytes // panel.members
     small = min(options.current().block_bytes, 2 * eager.SMALLEST_SHARED_BYTES) // max(method.cell_bytes, 1)
     if panel.members > max(small, method.whole_cells, 1):
@@ -149,13 +152,14 @@ def _output_bytes(outputs: Mapping[str, Field]) -> int:
     return sum(math.prod(out.shape) * np.dtype(out.dtype).itemsize for out in outputs.values())
 
 
-def _check_fits(size: int) -> None:
+def _check_fits(panel: Panel, outputs: Mapping[str, Field], replicates: int | None = None) -> None:
+    size = panel.cells * _output_bytes(outputs) * (replicates or 1)
     if size > 2**30:
         from psutil import virtual_memory
 
         if size > (free := virtual_memory().available):
+            fewer = " Or ask for fewer replicates, or use bands(), which stores none." if replicates else ""
             raise MemoryError(
-                f"The draws would take {size / 1e9:,.1f} GB, and {free / 1e9:,.1f} GB of memory is free. "
-                "Chunk the data (data.chunk(...)) to keep them lazy, ask for fewer replicates, or use "
-                "bands(), which stores none."
+                f"The {'draws' if replicates else 'result'} would take {size / 1e9:,.1f} GB, and "
+                f"{free / 1e9:,.1f} GB of memory is free. Chunk the data (data.chunk(...)) to stay lazy.{fewer}"
             )

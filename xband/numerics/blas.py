@@ -20,7 +20,7 @@ def _libraries(with_scipy: bool) -> list[Any]:
 def _set_threads(libraries: list[Any], counts: list[int]) -> None:
     for library, count in zip(libraries, counts, strict=True):
         library.set_num_threads(count)
-        # Otherwise threadpoolctl ignores every other thread, and the last one out could not restore the count.
+        # Otherwise threadpoolctl ignores all other threads, and the last user could not restore the count.
         if hasattr(library, "clear_controlling_thread"):
             library.clear_controlling_thread()
 

@@ -1,0 +1,112 @@
+"""One ordinary call of every public function and statistic, for checks that must cover them all.
+
+Each takes the library and positive data along "time", as a DataArray or a Dataset, and gives an xarray object.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import xarray as xr
+
+import xband
+
+Call = Callable[[Any, Any], xr.Dataset | xr.DataArray]
+
+
+def steps(data: Any) -> xr.DataArray:
+    return xr.DataArray(np.arange(data.sizes["time"]), {"time": data.time}, name="step")
+
+
+def halves(data: Any) -> xr.DataArray:
+    return steps(data) >= data.sizes["time"] // 2
+
+
+def index(data: Any) -> xr.DataArray:
+    return np.sin(steps(data) * 0.7) + 2
+
+
+def clusters(data: Any) -> xr.DataArray:
+    return steps(data) // 2
+
+
+def decay() -> Any:
+    """A model given as a lambda, which plain pickle refuses."""
+    return xband.Model(lambda t, size, rate: size * np.exp(-rate * t / 1e4), p0={"size": 5.0, "rate": 0.1})
+
+
+def _first(data: Any) -> xr.DataArray:
+    return data if isinstance(data, xr.DataArray) else next(iter(data.values()))
+
+
+def _calls(replicates: int) -> dict[str, Call]:
+    run: dict[str, Any] = {"replicates": replicates, "seed": 0}
+    time = {"dim": "time"}
+
+    def bands_of(statistic: Callable[[Any], Any]) -> Call:
+        return lambda xb, x: xb.bands(x, statistic(x), **run)
+
+    def bootstrap_by(scheme: Callable[[Any], Any]) -> Call:
+        return lambda xb, x: xb.bootstrap(x, "trend", scheme(x), **run)
+
+    def prediction(xb: Any, x: Any) -> xr.Dataset:
+        model = decay()
+        noise = xb.ResidualNoise(xb.fit(x, model, seed=0))
+        return xb.predict(xb.bootstrap(x, model, **run), model, x.time[-3:], noise=noise, seed=0)
+
+    def scores(xb: Any, x: Any) -> xr.Dataset:
+        forecast, observed = prediction(xb, _first(x)), _first(x).isel(time=slice(-3, None))
+        return xr.Dataset({name: getattr(xb.scores, name)(forecast, observed) for name in ("crps", "coverage", "wis")})
+
+    return {
+        "bands": lambda xb, x: xb.bands(x, "trend", **run),
+        "bands, pointwise": lambda xb, x: xb.bands(x, over=(), **run),
+        "bands, independent": lambda xb, x: xb.bands(x, "trend", dependence="independent", **run),
+        "bands, clusters": lambda xb, x: xb.bands(x, cluster=clusters(x), **run),
+        "bands, blocks": lambda xb, x: xb.bands(x, scheme=xb.BlockBootstrap(4), **run),
+        "bands, studentized": lambda xb, x: xb.bands(x, scheme=xb.BlockBootstrap(4), method="studentized", **run),
+        "bands, bca": lambda xb, x: xb.bands(x, scheme=xb.BlockBootstrap(4), method="bca", over=(), **run),
+        "Mean": bands_of(lambda x: xband.Mean(by=halves(x))),
+        "Trend": bands_of(lambda x: xband.Trend(family="poisson")),
+        "TheilSen": bands_of(lambda x: xband.TheilSen()),
+        "Difference": bands_of(lambda x: xband.Difference(halves(x))),
+        "Ratio": bands_of(lambda x: xband.Ratio(halves(x))),
+        "Correlation": bands_of(lambda x: xband.Correlation(index(x))),
+        "Regression": bands_of(lambda x: xband.Regression(index(x))),
+        "Smooth": bands_of(lambda x: xband.Smooth(4)),
+        "Quantile": bands_of(lambda x: xband.Quantile(0.75)),
+        "Variance": bands_of(lambda x: xband.Variance()),
+        "StandardDeviation": bands_of(lambda x: xband.StandardDeviation()),
+        "ReturnLevel": bands_of(lambda x: xband.ReturnLevel(20)),
+        "OfMeans": bands_of(lambda x: xband.OfMeans(lambda mean: np.log(mean))),
+        "Statistic": bands_of(lambda x: xband.Statistic(lambda values, axis: np.nanstd(values, axis=axis))),
+        "Model": bands_of(lambda x: decay()),
+        "influence_bands": lambda xb, x: xb.influence_bands(x.fillna(5), **time, dependence="independent", **run),
+        "influence_bands, serial": lambda xb, x: xb.influence_bands(x.fillna(5), **time, **run),
+        "fdr": lambda xb, x: xb.fdr(xb.bands(x, "trend", **run).p_value),
+        "transform": lambda xb, x: xb.transform(xb.bands(x, **run), lambda value: 1 / value),
+        "bootstrap": bootstrap_by(lambda x: None),
+        "BlockBootstrap": bootstrap_by(lambda x: xband.BlockBootstrap(kind="stationary")),
+        "ClusterBootstrap": bootstrap_by(lambda x: xband.ClusterBootstrap(clusters(x))),
+        "BayesianBootstrap": bootstrap_by(lambda x: xband.BayesianBootstrap(4)),
+        "ResidualBootstrap": bootstrap_by(lambda x: xband.ResidualBootstrap(4)),
+        "WildBootstrap": bootstrap_by(lambda x: xband.WildBootstrap(4)),
+        "interval": lambda xb, x: xb.interval(xb.bootstrap(x, "mean", **run)),
+        "interval, joint": lambda xb, x: xb.interval(xb.bootstrap(x, "mean", **run), over=...),
+        "interval_error": lambda xb, x: xb.interval_error(xb.bootstrap(x, "mean", **run)),
+        "jackknife": lambda xb, x: xb.jackknife(x, "mean", block_length=x.sizes["time"] // 10),
+        "bootstrap_samples": lambda xb, x: xb.bootstrap_samples(x, xb.BlockBootstrap(4), replicates=3, seed=0),
+        "block_length": lambda xb, x: xb.block_length(x),
+        "fit": lambda xb, x: xb.fit(x, decay(), seed=0),
+        "predict": prediction,
+        "scores": scores,
+        "EmpiricalDistribution": lambda xb, x: xb.EmpiricalDistribution(_first(x), **time).ppf([0.1, 0.5]),
+        "cdf_bands": lambda xb, x: xb.cdf_bands(x, [4.0, 5.0], **time, dependence="independent"),
+        "cdf_bands, serial": lambda xb, x: xb.cdf_bands(x, [4.0, 5.0], **time),
+        "quantile_bands": lambda xb, x: xb.quantile_bands(x, [0.5], **time, dependence="independent"),
+        "tuning_bands": lambda xb, x: xb.tuning_bands(x, [1, 2], **time, dependence="independent"),
+    }
+
+
+REPLICATES = 200
+CALLS = _calls(REPLICATES)
