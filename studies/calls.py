@@ -56,7 +56,9 @@ def _calls(replicates: int) -> dict[str, Call]:
 
     def scores(xb: Any, x: Any) -> xr.Dataset:
         forecast, observed = prediction(xb, _first(x)), _first(x).isel(time=slice(-3, None))
-        return xr.Dataset({name: getattr(xb.scores, name)(forecast, observed) for name in ("crps", "coverage", "wis")})
+        return xr.Dataset(
+            {name: getattr(xb.scores, name)(forecast, observed) for name in ("crps", "coverage", "wis")}
+        )
 
     return {
         "bands": lambda xb, x: xb.bands(x, "trend", **run),
@@ -64,7 +66,9 @@ def _calls(replicates: int) -> dict[str, Call]:
         "bands, independent": lambda xb, x: xb.bands(x, "trend", dependence="independent", **run),
         "bands, clusters": lambda xb, x: xb.bands(x, cluster=clusters(x), **run),
         "bands, blocks": lambda xb, x: xb.bands(x, scheme=xb.BlockBootstrap(4), **run),
-        "bands, studentized": lambda xb, x: xb.bands(x, scheme=xb.BlockBootstrap(4), method="studentized", **run),
+        "bands, studentized": lambda xb, x: xb.bands(
+            x, scheme=xb.BlockBootstrap(4), method="studentized", **run
+        ),
         "bands, bca": lambda xb, x: xb.bands(x, scheme=xb.BlockBootstrap(4), method="bca", over=(), **run),
         "Mean": bands_of(lambda x: xband.Mean(by=halves(x))),
         "Trend": bands_of(lambda x: xband.Trend(family="poisson")),
@@ -81,10 +85,14 @@ def _calls(replicates: int) -> dict[str, Call]:
         "OfMeans": bands_of(lambda x: xband.OfMeans(lambda mean: np.log(mean))),
         "Statistic": bands_of(lambda x: xband.Statistic(lambda values, axis: np.nanstd(values, axis=axis))),
         "Model": bands_of(lambda x: decay()),
-        "influence_bands": lambda xb, x: xb.influence_bands(x.fillna(5), **time, dependence="independent", **run),
+        "influence_bands": lambda xb, x: xb.influence_bands(
+            x.fillna(5), **time, dependence="independent", **run
+        ),
         "influence_bands, serial": lambda xb, x: xb.influence_bands(x.fillna(5), **time, **run),
         "fdr": lambda xb, x: xb.fdr(xb.bands(x, "trend", **run).p_value),
         "transform": lambda xb, x: xb.transform(xb.bands(x, **run), lambda value: 1 / value),
+        "field_significance": lambda xb, x: xb.field_significance(xb.bands(x, "trend", **run)),
+        "exceedance": lambda xb, x: xb.exceedance(xb.bands(x, **run), 8.0),
         "bootstrap": bootstrap_by(lambda x: None),
         "BlockBootstrap": bootstrap_by(lambda x: xband.BlockBootstrap(kind="stationary")),
         "ClusterBootstrap": bootstrap_by(lambda x: xband.ClusterBootstrap(clusters(x))),
@@ -95,7 +103,9 @@ def _calls(replicates: int) -> dict[str, Call]:
         "interval, joint": lambda xb, x: xb.interval(xb.bootstrap(x, "mean", **run), over=...),
         "interval_error": lambda xb, x: xb.interval_error(xb.bootstrap(x, "mean", **run)),
         "jackknife": lambda xb, x: xb.jackknife(x, "mean", block_length=x.sizes["time"] // 10),
-        "bootstrap_samples": lambda xb, x: xb.bootstrap_samples(x, xb.BlockBootstrap(4), replicates=3, seed=0),
+        "bootstrap_samples": lambda xb, x: xb.bootstrap_samples(
+            x, xb.BlockBootstrap(4), replicates=3, seed=0
+        ),
         "block_length": lambda xb, x: xb.block_length(x),
         "fit": lambda xb, x: xb.fit(x, decay(), seed=0),
         "predict": prediction,

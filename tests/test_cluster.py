@@ -72,7 +72,9 @@ def test_a_task_uses_no_more_threads_than_its_worker_has(client):
         return {"threads": np.full(block.cells, options.current().threads)}
 
     with xb.set_options(threads=16):
-        used = engine.map_cells(budget, engine.Panel((DATA.chunk().data,)), {"threads": Field()}, cell_bytes=1)
+        used = engine.map_cells(
+            budget, engine.Panel((DATA.chunk().data,)), {"threads": Field()}, cell_bytes=1
+        )
     assert (used["threads"].compute() == 1).all()
 
 

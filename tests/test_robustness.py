@@ -31,7 +31,9 @@ def run_script(folder, source, **environment):
     script = folder / "script.py"
     script.write_text(textwrap.dedent(source))
     environment = {**os.environ, "PYTHONPATH": str(ROOT), **environment}
-    done = subprocess.run([sys.executable, script], env=environment, capture_output=True, text=True, timeout=300)
+    done = subprocess.run(
+        [sys.executable, script], env=environment, capture_output=True, text=True, timeout=300
+    )
     assert done.returncode == 0, done.stderr
     return done.stdout.split()
 
@@ -43,7 +45,16 @@ def test_import_loads_nothing_heavy(tmp_path):
         import xband
         print(*set(sys.modules) - before)
     """
-    heavy = {"numba", "dask", "distributed", "matplotlib", "scipy.stats", "scipy.special", "scipy.linalg", "tqdm"}
+    heavy = {
+        "numba",
+        "dask",
+        "distributed",
+        "matplotlib",
+        "scipy.stats",
+        "scipy.special",
+        "scipy.linalg",
+        "tqdm",
+    }
     assert heavy & set(run_script(tmp_path, source)) == set()
 
 
@@ -137,7 +148,12 @@ def test_an_install_with_nowhere_to_cache_kernels(tmp_path):
     """
     home = str(tmp_path / "home")
     where, value = run_script(
-        tmp_path, source, PYTHONPATH=str(tmp_path / "site"), HOME=home, XDG_CACHE_HOME=home, NUMBA_CACHE_DIR=""
+        tmp_path,
+        source,
+        PYTHONPATH=str(tmp_path / "site"),
+        HOME=home,
+        XDG_CACHE_HOME=home,
+        NUMBA_CACHE_DIR="",
     )
     assert Path(where).is_relative_to(tmp_path)
     assert float(value) == Stream(0, "test").uniform(range(1), 1).item()

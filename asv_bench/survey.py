@@ -1,0 +1,107 @@
+"""Time every public function, through every interface, on simulated inputs of awkward shapes.
+
+    python -m asv_bench.survey
+    python -m asv_bench.survey --inputs tiny long --interfaces function dask --calls "bands|Trend"
+
+Prints a Markdown table for each input: the function's milliseconds on a DataArray, then each other interface
+as a multiple of that. The inputs "longest" and "widest" run only when named.
+"""
+
+import argparse
+import re
+import time
+from collections.abc import Callable
+from typing import Any
+
+import dask
+import numpy as np
+import xarray as xr
+
+import xband
+from studies.calls import CALLS, REPLICATES
+
+# rows, cells, spacing of the stamps, share of values missing
+INPUTS = {
+    "tiny": (100, 10, "YS", 0.0),
+    "usual": (480, 2000, "MS", 0.0),
+    "gappy": (480, 2000, "MS", 0.2),
+    "long": (20_000, 10, "D", 0.0),
+    "longest": (1_000_000, 2, "h", 0.0),
+    "wide": (40, 20_000, "YS", 0.0),
+    "widest": (40, 1_000_000, "YS", 0.0),
+}
+USUAL_INPUTS = ["tiny", "usual", "gappy", "long", "wide"]
+
+
+class Accessors:
+    """The library, with each function that has an accessor method reached through that."""
+
+    def __getattr__(self, name: str) -> Any:
+        if name[0].islower() and hasattr(xr.Dataset.xband, name):
+            return lambda data, *args, **kwargs: getattr(data.xband, name)(*args, **kwargs)
+        return getattr(xband, name)
+
+
+INTERFACES: dict[str, tuple[Any, Callable[[xr.DataArray], Any]]] = {
+    "function": (xband, lambda data: data),
+    "accessor": (Accessors(), lambda data: data),
+    "dataset": (xband, lambda data: data.to_dataset()),
+    "dask": (xband, lambda data: data.chunk(cell=max(1, data.sizes["cell"] // 100))),
+    "dask-time": (xband, lambda data: data.chunk(time=max(1, data.sizes["time"] // 40))),
+}
+
+
+def simulated(rows: int, cells: int, spacing: str, missing: float) -> xr.DataArray:
+    rng = np.random.default_rng(0)
+    values = rng.standard_normal((rows, cells))
+    values[1:] += 0.5 * values[:-1]
+    values += 8
+    if missing:
+        runs = np.repeat(rng.random((rows // 5 + 1, cells)) < missing, 5, axis=0)
+        values[runs[:rows]] = np.nan
+    stamps = xr.date_range("1950-01-01", periods=rows, freq=spacing)
+    return xr.DataArray(values, {"time": stamps}, ("time", "cell"), name="tas")
+
+
+def seconds(call: Any, library: Any, data: Any, clock: Callable[[], float]) -> float:
+    """The best of up to three runs; one is enough once it is long."""
+    best = np.inf
+    for _ in range(3):
+        began = clock()
+        call(library, data).compute()
+        best = min(best, clock() - began)
+        if best > 0.2:
+            break
+    return best
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser.add_argument("--inputs", nargs="+", choices=INPUTS, default=USUAL_INPUTS)
+    parser.add_argument("--interfaces", nargs="+", choices=INTERFACES, default=list(INTERFACES))
+    parser.add_argument("--calls", default="", help="a regular expression for the names of the calls")
+    parser.add_argument("--cpu", action="store_true", help="CPU time on one thread, for a busy machine")
+    arguments = parser.parse_args()
+    clock = time.process_time if arguments.cpu else time.perf_counter
+    if arguments.cpu:
+        xband.set_options(threads=1)
+        dask.config.set(scheduler="synchronous")
+    xband.set_options(progress=False)
+
+    for size in arguments.inputs:
+        data, warm_up = simulated(*INPUTS[size]), simulated(60, 4, *INPUTS[size][2:])
+        forms = [(INTERFACES[name][0], INTERFACES[name][1](data)) for name in arguments.interfaces]
+        print(f"\n| {size}: {data.shape}, {REPLICATES} replicates | {' | '.join(arguments.interfaces)} |")
+        print("|---" * (1 + len(forms)) + "|")
+        for name in filter(re.compile(arguments.calls).search, CALLS):
+            try:
+                CALLS[name](xband, warm_up).compute()
+                first, *others = (seconds(CALLS[name], *form, clock) for form in forms)
+                cells = [f"{1e3 * first:,.0f} ms", *(f"{other / first:.1f}x" for other in others)]
+            except Exception as error:  # a refusal is a finding, and the survey goes on
+                cells = [f"{type(error).__name__}: {str(error)[:90]}"]
+            print(f"| {name} | {' | '.join(cells)} |", flush=True)
+
+
+if __name__ == "__main__":
+    main()
