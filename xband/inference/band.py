@@ -91,7 +91,11 @@ def maxima_p_value(sorted_maxima: Floats, observed: Floats) -> Floats:
 
 @dataclass(frozen=True)
 class Scale:
-    """The scale on which a band is symmetric: a link for all estimands or for each, then a bend by cell."""
+    """The scale on which a band is symmetric: a link for all estimands or for each, then a bend by cell.
+
+    An infinite bend puts the estimate at that end of the scale, as for a ratio with no events. The estimate
+    that is given then stands in for it on the other side, where offsets are not bent.
+    """
 
     links: Link | Sequence[Link | None] | None = None
     bend: Floats | None = None
@@ -108,19 +112,24 @@ class Scale:
         pairs = zip(self.links, np.moveaxis(values, -2, 0), strict=True)
         return np.stack([row if link is None else link[direction](row) for link, row in pairs], axis=-2)
 
+    def natural(self, estimate: Floats) -> Floats:
+        return self.inverse(
+            estimate if self.bend is None else np.where(np.isinf(self.bend), self.bend, estimate)
+        )
+
     def at_offset(self, estimate: Floats, offset: Floats) -> Floats:
         """The natural value that lies ``offset`` from an estimate on this scale."""
         if self.bend is not None:
-            offset = np.where(self.bend == 0, offset, np.expm1(self.bend * offset) / self.bend)
+            bent = np.where(self.bend == 0, offset, np.expm1(self.bend * offset) / self.bend)
+            offset = np.where(np.isinf(self.bend), np.where(self.bend * offset > 0, self.bend, offset), bent)
         return self.inverse(estimate + offset)
 
     def error(self, estimate: Floats, truth: Floats) -> Floats:
         """How far an estimate on this scale lies above a natural ``truth``; the inverse of ``at_offset``."""
         offset = self.forward(np.broadcast_to(truth, estimate.shape)) - estimate
         if self.bend is not None:
-            offset = np.where(
-                self.bend == 0, offset, np.log1p(np.maximum(self.bend * offset, -1)) / self.bend
-            )
+            bent = np.where(self.bend == 0, offset, np.log1p(np.maximum(self.bend * offset, -1)) / self.bend)
+            offset = np.where(np.isinf(self.bend), np.where(self.bend * offset > 0, 0.0, offset), bent)
         return -offset
 
 
@@ -148,7 +157,7 @@ def symmetric_band(
             ends = [np.where(open_above, ends[0], ends[1]), far]
         limits[f"{prefix}lower"], limits[f"{prefix}upper"] = np.minimum(*ends), np.maximum(*ends)
     return band_fields(
-        estimate=scale.inverse(estimate),
+        estimate=scale.natural(estimate),
         null=null,
         std_error=std_error,
         critical_value=critical,

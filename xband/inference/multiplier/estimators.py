@@ -11,13 +11,14 @@ from xband.inference.multiplier import leverage, skewness
 from xband.inference.multiplier.curves import Curves
 from xband.inference.multiplier.draws import Sampler
 from xband.inference.multiplier.method import Members, MultiplierBands
-from xband.protocols import Block, Estimator, Field, Floats, Linearizable, Linearization, Link, Status
+from xband.protocols import Block, Estimator, Field, Floats, Ints, Linearizable, Link, Status
 from xband.schemes.streams import Stream
 
 # Normal multipliers see only correlations, and this many sums of the units under random signs keep those.
 MOST_DRAWN_UNITS = 256
 # Cluster sums this small, relative to their terms, are rounding error.
 ROUNDING = 1e-10
+MOST_UNSEEN = 0.1  # share of the variance
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -40,12 +41,16 @@ class EstimatorBands(MultiplierBands):
         return Sampler("normal", True, self.replicates, self.seed)
 
     @property
+    def adaptive(self) -> bool:
+        return super().adaptive and self.link is None  # errors are symmetric on a link's scale
+
+    @property
     def outputs(self) -> Mapping[str, Field]:
         return {**super().outputs, **band.band_outputs(self.estimands, len(self.estimator.details))}
 
     @property
     def cell_bytes(self) -> int:
-        return 8 * self.rows * (3 * self.channels + 6 * self.estimands) + self.estimands * self.draw_bytes
+        return 8 * self.rows * (5 + 3 * self.channels + 3 * self.estimands) + self.estimands * self.draw_bytes
 
     @property
     def whole_cells(self) -> int:
@@ -74,45 +79,57 @@ class EstimatorBands(MultiplierBands):
             return Members(blank, blank, status, np.ones(shape), curves, blank, blank, details=details)
 
         linear, own_status = screening.linearize(cast(Linearizable, self.estimator), screened)
-        scores, std_error, dof, chance, scoring_status = self._score(linear)
-        status[:, screened.kept] = np.where(own_status == Status.OK, scoring_status, own_status)
-        curves = Curves.held(screened.scatter(scores, 0.0).reshape(self.units, -1))
-        # A link, a bend or a density already answers for the skewness of such an estimate.
-        plain = self.link is None and linear.bend is None and linear.dof is None
+        scores = np.zeros((self.units, *shape))
+        std_error, dof, chance = np.full((3, *shape), np.nan)
+        gaps = np.isnan(linear.residuals).all(axis=0)
+        used = ~gaps if linear.weights.shape[-1] > 1 else ~gaps.all(axis=1, keepdims=True)
+        design = leverage.Design.of(linear.weights, used, linear.terms)
+        kept = slice(None) if screened.kept.all() else screened.kept
+        for e, weights in enumerate(linear.weights):
+            score = _score(weights, linear.residuals[e % len(linear.residuals)], design, self.clusters)
+            scores[:, e, kept], std_error[e, kept], dof[e, kept], chance[e, kept], found = score
+            # One constant group among others leaves residuals of rounding error, not of zero.
+            exact = std_error[e, kept] <= 16 * np.finfo(np.float64).eps * np.abs(linear.estimate[e])
+            found = np.where(exact & (found == Status.OK), Status.NO_VARIATION, found)
+            found = np.where(np.isfinite(linear.estimate[e]), found, Status.NOT_ESTIMABLE)
+            status[e, kept] = np.where(own_status[e] == Status.OK, found, own_status[e])
+        if linear.dof is not None:
+            dof = np.maximum(1 / (1 / dof + 1 / screened.scatter(linear.dof)), 1.0)
+        curves = Curves.held(scores.reshape(self.units, -1))
+        # A bend or a density already answers for the skewness of such an estimate.
+        plain = linear.bend is None and linear.dof is None
         return Members(
             estimate=screened.scatter(linear.estimate),
-            std_error=screened.scatter(std_error),
+            std_error=std_error,
             status=status,
-            dof=np.where(status == Status.OK, screened.scatter(np.broadcast_to(dof, std_error.shape)), 1.0),
+            dof=np.where(status == Status.OK, dof, 1.0),
             curves=curves,
             skewness=curves.skewness.reshape(shape) if plain else np.full(shape, np.nan),
-            chance_skewness=screened.scatter(np.broadcast_to(chance, std_error.shape)),
+            chance_skewness=chance,
             bend=None if linear.bend is None else screened.scatter(linear.bend),
             details=None if linear.details is None else screened.scatter(linear.details),
         )
 
-    def _score(self, linear: Linearization) -> tuple[Floats, Floats, Floats, Floats, Floats]:
-        """(J, e, k) scores; and the standard error, its degrees of freedom, chance skewness and status."""
-        weights, residuals = linear.weights.transpose(1, 0, 2), linear.residuals.transpose(1, 0, 2)
-        gaps = np.isnan(residuals)
-        influence = weights * np.where(gaps, 0.0, residuals)
-        scores = leverage.unit_sums(influence, self.clusters)
-        used = ~gaps.all(axis=1) if weights.shape[-1] > 1 else ~gaps.all(axis=(1, 2))[:, None]
-        absorbed = leverage.leverages(weights, used, linear.terms, self.clusters)
-        variances = leverage.working_variances(
-            leverage.unit_sums(weights**2, self.clusters), leverage.unit_sums(np.abs(weights), self.clusters)
-        )
-        std_error = np.sqrt((scores**2 / (1 - absorbed)).sum(axis=0))
-        dof = leverage.effective_dof(variances, absorbed)
-        if linear.dof is not None:
-            dof = 1 / (1 / dof + 1 / linear.dof)
-        # Noise that only one unit shows, or that the fit takes up whole, cannot be measured.
-        unseen = (variances * (absorbed >= leverage.MOST_LEVERAGE)).sum(axis=0) > 0.1 * variances.sum(axis=0)
-        conditions = {
-            Status.TOO_FEW_VALUES: np.broadcast_to(unseen, std_error.shape),
-            Status.NOT_ESTIMABLE: ~(np.isfinite(std_error) & np.isfinite(linear.estimate)),
-            Status.NO_VARIATION: std_error
-            <= ROUNDING * np.sqrt(np.einsum("nek,nek->ek", influence, influence)),
-        }
-        status = np.select(list(conditions.values()), list(conditions))
-        return scores, std_error, dof, skewness.chance_skewness(variances), status
+
+def _score(
+    weights: Floats, residuals: Floats, design: leverage.Design, clusters: Ints | None
+) -> tuple[Floats, ...]:
+    """One estimand's (J, k) scores; and its standard error, degrees of freedom, chance skewness and status."""
+    influence = weights * residuals
+    influence[np.isnan(influence)] = 0.0
+    scores = leverage.unit_sums(influence, clusters)
+    absorbed, variances = design.leverage(weights, clusters), weights**2
+    if clusters is not None:
+        sizes = leverage.unit_sums(np.abs(weights), clusters)
+        variances = leverage.working_variances(leverage.unit_sums(variances, clusters), sizes)
+    std_error = np.sqrt(np.einsum("jk,jk->k", scores, scores / (1 - absorbed)))
+    # The noise of a unit that the fit takes up whole cannot be measured.
+    unseen = variances.sum(axis=0, where=absorbed >= leverage.MOST_LEVERAGE) / variances.sum(axis=0)
+    conditions = {
+        Status.TOO_FEW_VALUES: np.broadcast_to(unseen > MOST_UNSEEN, std_error.shape),
+        Status.NOT_ESTIMABLE: ~np.isfinite(std_error),
+        Status.NO_VARIATION: std_error <= ROUNDING * np.sqrt(np.einsum("nk,nk->k", influence, influence)),
+    }
+    status = np.select(list(conditions.values()), list(conditions))
+    dof = leverage.effective_dof(variances, absorbed)
+    return scores, std_error, dof, skewness.chance_skewness(variances), status

@@ -4,6 +4,8 @@ A fit leans towards its heaviest rows and clusters, so their residuals understat
 White 1985), and a variance that rests on few of them has few degrees of freedom (Bell and McCaffrey 2002).
 """
 
+from dataclasses import dataclass
+
 import numpy as np
 
 from xband.inference.multiplier.curves import group_sums
@@ -14,16 +16,15 @@ from xband.protocols import Bools, Floats, Ints
 WORKING_CORRELATION = 0.3
 # A unit that is fitted exactly has no residual to scale up.
 MOST_LEVERAGE = 0.99
-# More estimands than this are taken to lean on separate rows, as the means of groups do.
+# More estimands than this are taken one at a time, like the points of a smooth curve.
 MOST_JOINT_ESTIMANDS = 32
 
 
 def unit_sums(values: Floats, clusters: Ints | None) -> Floats:
-    """From (n, ...) to (J, ...)."""
+    """From (n, m) to (J, m)."""
     if clusters is None:
         return values
-    flat = np.ascontiguousarray(values, np.float64).reshape(len(values), -1)
-    return group_sums(flat.__getitem__, clusters, np.zeros(flat.shape[1])).reshape(-1, *values.shape[1:])
+    return group_sums(np.ascontiguousarray(values).__getitem__, clusters, np.zeros(values.shape[1]))
 
 
 def working_variances(squares: Floats, sizes: Floats) -> Floats:
@@ -36,22 +37,38 @@ def effective_dof(variances: Floats, leverage: Floats) -> Floats:
     return np.maximum(variances.sum(axis=0) ** 2 / (variances**2 / (1 - leverage)).sum(axis=0), 1.0)
 
 
-def leverages(weights: Floats, used: Bools, terms: int, clusters: Ints | None) -> Floats:
-    """(J, e, m): the share of each unit's variance that the fit absorbs, from (n, e, m) weights.
+@dataclass(frozen=True, eq=False)
+class Design:
+    """The part of a fit that the weights of its estimands reveal.
 
-    The weights of the estimands, with a constant, span the part of the design that matters. The other
-    fitted terms, such as a seasonal cycle, are spread evenly over the ``used`` (n, m) rows.
+    With a constant, they span the directions that matter. The other fitted terms, such as a seasonal cycle,
+    are taken as spread evenly over the rows.
     """
-    squares = unit_sums(weights**2, clusters)
-    if weights.shape[1] > MOST_JOINT_ESTIMANDS:
-        absorbed, rank = squares / squares.sum(axis=0), np.ones(1)
-    else:
-        basis = _orthonormal([*weights.transpose(1, 0, 2), *([used] if terms > weights.shape[1] else [])])
+
+    basis: list[Floats] | None  # orthonormal (n, m) directions; None if each estimand stands alone
+    terms_per_row: Floats
+
+    @classmethod
+    def of(cls, weights: Floats, used: Bools, terms: int) -> "Design":
+        """From (e, n, m) weights and the (n, m) rows in use."""
+        apart = len(weights) > 1 and np.count_nonzero(weights, axis=0).max() <= 1
+        if apart or len(weights) > MOST_JOINT_ESTIMANDS:
+            return cls(None, terms / used.sum(axis=0))
+        basis = _orthonormal([*weights, *([used] if terms > len(weights) else [])])
+        return cls(basis, terms / used.sum(axis=0))
+
+    def leverage(self, weights: Floats, clusters: Ints | None) -> Floats:
+        """(J, m): the share of each unit's variance that the fit absorbs, for one estimand's weights."""
+        basis = self.basis or _orthonormal([weights])
+        if clusters is None:
+            absorbed = sum(direction**2 for direction in basis)
+        else:
+            squares = unit_sums(weights**2, clusters)
+            absorbed = sum(unit_sums(weights * direction, clusters) ** 2 for direction in basis)
+            absorbed = absorbed / np.where(squares > 0, squares, 1.0)
         rank = np.sum([direction.any(axis=0) for direction in basis], axis=0)
-        absorbed = sum(unit_sums(weights * direction[:, None], clusters) ** 2 for direction in basis)
-        absorbed = absorbed / np.where(squares > 0, squares, 1.0)
-    spread = terms / used.sum(axis=0) - rank / np.count_nonzero(weights, axis=0)
-    return np.minimum(absorbed + np.maximum(spread, 0), MOST_LEVERAGE)
+        spread = self.terms_per_row - rank / np.count_nonzero(weights, axis=0)
+        return np.minimum(absorbed + np.maximum(spread, 0), MOST_LEVERAGE)
 
 
 def _orthonormal(vectors: list[Floats]) -> list[Floats]:

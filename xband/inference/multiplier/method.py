@@ -2,7 +2,6 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from typing import Any
 
 import numpy as np
 
@@ -12,13 +11,11 @@ from xband.inference.multiplier import calibration, skewness
 from xband.inference.multiplier.calibration import Calibration, Pool
 from xband.inference.multiplier.curves import Curves
 from xband.inference.multiplier.draws import BATCH, Sampler
+from xband.inference.multiplier.resampling import from_resampled, resample
 from xband.protocols import Block, Bools, Field, Fields, Floats, Ints, Link, Status
 
 # Saved results hold positions in this list, so it only ever grows.
 KINDS = ("rademacher", "mammen", "webb", "normal", "multinomial")
-# A member whose resampled t reaches this many times as far as Student's is widened on its own account,
-# instead of widening its whole family.
-MOST_SHARED_REACH = 1.75
 WHOLE_FAMILY_VALUES = 2**24
 SAMPLE_VALUES = 2**20
 MOST_SAMPLE_CELLS = 256
@@ -147,7 +144,8 @@ class MultiplierBands:
             skewed = self._is_skewed(members, families) if learnt is None else learnt
         measured["skewed"] = np.broadcast_to(to_members(skewed, block.cells), usable.shape)
         if (chosen := measured["skewed"] & usable).any():
-            own, maxima = self._resample(curves, chosen, measured, families)
+            counts = Sampler("multinomial", True, self.replicates, self.seed)
+            own, maxima = resample(self.question, counts, curves, chosen, measured["observed"], families)
             return measured | own, replace(pool, resampled=maxima)
         return measured, pool
 
@@ -164,34 +162,6 @@ class MultiplierBands:
         maxima = maxima.reshape(len(factors), families, -1)
         return maxima.max(axis=0, keepdims=True) if self.question.joint_estimands else maxima
 
-    def _resample(self, curves: Curves, chosen: Bools, measured: Fields, families: int) -> tuple[Any, Floats]:
-        """Each chosen member's own calibration under studentised counts, and their families' maxima."""
-        question, columns = self.question, np.flatnonzero(chosen)
-        sampler = Sampler("multinomial", True, self.replicates, self.seed)
-        draws = np.empty((len(columns), self.replicates), np.float32)
-        starts = range(0, self.replicates, BATCH)
-        for start, batch in zip(starts, sampler.batches(curves.columns(columns), 1), strict=True):
-            draws[:, start : start + BATCH] = question.extremity(batch).T
-
-        critical, p_value, stretch = np.full((3, *chosen.shape), np.nan)
-        observed = measured["observed"][chosen]
-        as_far = np.count_nonzero(draws >= observed[:, None], axis=1)
-        p_value[chosen] = np.where(np.isnan(observed), np.nan, (1 + as_far) / (1 + self.replicates))
-        ordered = np.sort(draws, axis=1)
-        critical[chosen] = band.maxima_quantile(ordered, question.level)
-        shared = MOST_SHARED_REACH * calibration.t_critical(self.units - 1, 0.025)
-        stretch[chosen] = np.maximum(band.maxima_quantile(ordered, 1 - 0.025 * question.tails) / shared, 1)
-
-        draws /= stretch[chosen][:, None]
-        estimand, cell = np.nonzero(chosen)
-        maxima = np.full((len(chosen), families, self.replicates), -np.inf)
-        groups, firsts = np.unique(
-            estimand * families + cell * families // chosen.shape[1], return_index=True
-        )
-        maxima.reshape(-1, self.replicates)[groups] = np.maximum.reduceat(draws, firsts, axis=0)
-        own = {"own_critical": critical, "own_p_value": p_value, "stretch": stretch}
-        return own, maxima.max(axis=0, keepdims=True) if question.joint_estimands else maxima
-
     def merge(self, first: Pool, second: Pool) -> Pool:
         return first + second
 
@@ -200,7 +170,7 @@ class MultiplierBands:
         if pool.symmetric is not None:
             found = found.stricter(self._from_symmetric(measured, pool, pool.symmetric, found))
         if pool.resampled is not None and "stretch" in measured:
-            found = found.stricter(self._from_resampled(measured, np.sort(pool.resampled, axis=-1)))
+            found = found.stricter(from_resampled(self.question, measured, pool.resampled))
         fields = band.symmetric_band(
             self.question,
             Scale(self.link, measured.get("bend")),
@@ -242,9 +212,3 @@ class MultiplierBands:
             critical = np.where(bounded, np.minimum(critical, bound), critical)
             p_adjusted = np.where(bounded, np.minimum(p_adjusted, count * alone.p_value), p_adjusted)
         return alone._replace(critical=critical, p_adjusted=p_adjusted)
-
-    def _from_resampled(self, measured: Fields, maxima: Floats) -> Calibration:
-        stretch = measured["stretch"]
-        critical = stretch * to_members(band.maxima_quantile(maxima, self.question.level), stretch.shape[-1])
-        p_adjusted = band.maxima_p_value(maxima, measured["observed"] / stretch)
-        return Calibration(critical, measured["own_critical"], p_adjusted, measured["own_p_value"])

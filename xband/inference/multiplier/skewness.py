@@ -19,7 +19,7 @@ MOST_EVIDENCE = 12.0
 def chance_skewness(variances: Floats) -> Floats:
     """The mean square skewness that an estimate shows on normal data, from its units' (J, ...) variances."""
     shares = variances / variances.sum(axis=0)
-    second, third = (shares**2).sum(axis=0), (shares**3).sum(axis=0)
+    second, third = (shares**2).sum(axis=0), (shares * shares**2).sum(axis=0)
     return (15 * third - 9 * second**2) * small_sample_factor(1 / second)
 
 
