@@ -25,7 +25,9 @@ def opda_bands(data, method):
     from opda.nonparametric import EmpiricalDistribution
 
     # opda caches by generator, so a new one makes it calibrate again.
-    return EmpiricalDistribution.confidence_bands(data.values, 0.95, generator=np.random.default_rng(), method=method)
+    return EmpiricalDistribution.confidence_bands(
+        data.values, 0.95, generator=np.random.default_rng(), method=method
+    )
 
 
 class EqualTailed(Race):

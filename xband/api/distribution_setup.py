@@ -10,8 +10,9 @@ import xarray as xr
 from xband import engine
 from xband.inference.distribution import tasks
 from xband.inference.distribution.calibration import METHODS, Method
+from xband.inference.distribution.confidence import Confidence
 from xband.inference.distribution.effective_size import EffectiveSize
-from xband.inference.distribution.sample import Confidence, Support
+from xband.inference.distribution.sample import Support
 from xband.inference.distribution.tuning import KINDS, SAMPLE_KINDS, Kind, TuningCurve
 from xband.labels.layout import Layout
 from xband.labels.points import Points

@@ -17,7 +17,8 @@ from xband.api.distribution_setup import UNBOUNDED, Dependence
 from xband.inference.band import check_side
 from xband.inference.distribution import tasks
 from xband.inference.distribution.calibration import Method
-from xband.inference.distribution.sample import Limit, Support
+from xband.inference.distribution.confidence import Limit
+from xband.inference.distribution.sample import Support
 from xband.inference.distribution.steps import Steps
 from xband.inference.distribution.tuning import SAMPLE_KINDS, Kind
 from xband.labels.layout import check_free

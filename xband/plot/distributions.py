@@ -1,5 +1,6 @@
 """Pictures of CDF bands, quantile bands and tuning curves."""
 
+import textwrap
 from collections.abc import Hashable
 from typing import TYPE_CHECKING, Any
 
@@ -103,7 +104,7 @@ def _label(curves: xr.Dataset, dim: Hashable, position: int) -> str:
 
 def _title(array: xr.DataArray) -> str:
     name, units = array.attrs.get("long_name", array.name), array.attrs.get("units", "1")
-    return str(name) if units == "1" else f"{name} [{units}]"
+    return textwrap.fill(str(name) if units == "1" else f"{name} [{units}]", 45)
 
 
 def _padded_range(values: Floats) -> tuple[float, float]:

@@ -2,7 +2,7 @@
 
 The empirical CDF at a threshold is the mean of an indicator series, so the noise model gives its error.
 Independent values would have the variance F (1 - F) / n there. Equating the two gives an effective n at each
-of a few quantiles, and the band takes the smallest.
+of a few quantiles. The band is that of an independent sample of one size, which sums these up.
 """
 
 from dataclasses import dataclass
@@ -11,15 +11,18 @@ from typing import Any
 import numpy as np
 import scipy
 
-from xband.inference.distribution.sample import Confidence, Sample
+from xband.inference.distribution.confidence import Confidence
+from xband.inference.distribution.sample import Sample
 from xband.inference.screening import LEAST_DOF
 from xband.inference.serial import NoiseModel
 from xband.protocols import Axis, Block, Estimands, Fields, Floats, Linearization
 from xband.statistics.least_squares import LeastSquares, clean_residuals
 from xband.statistics.season import seasonal_cycle
 
-# Persistence can sit in one tail alone, as in droughts and cold spells.
 PROBED = np.array([0.05, 0.25, 0.5, 0.75, 0.95])
+# One indicator is a noisy guide, so their variances are averaged. But persistence can sit in one tail alone,
+# as in droughts and cold spells, so the size is at most this multiple of the smallest.
+MOST_ABOVE_SMALLEST = 1.5
 # Sizes are rounded down to this many steps in a doubling, so that the cells of a map share calibrations.
 STEPS_PER_DOUBLING = 24
 
@@ -72,8 +75,9 @@ class EffectiveSize:
 
     def __call__(self, block: Block) -> Fields:
         sample = Sample.read(block, (-np.inf, np.inf))
-        members = block.constant("members")[0] if self.confidence.joint else np.ones(block.cells)
-        tail = min((1 - self.confidence.level) / 2, 0.25) / members
+        # The band of a small effective sample has heavy tails of its own, so Student's factor is taken only
+        # half way from the usual 2.5% tail to the band's, on a log scale.
+        tail = np.sqrt(0.025 * (1 - self.confidence.level) / (2 * self.confidence.members(block)))
         thresholds = sample.empirical.ppf(PROBED[None]).T
         # Nothing lies above the greatest value, so there the step below it is probed.
         thresholds = np.where(thresholds < sample.most, thresholds, np.nextafter(sample.most, -np.inf))
@@ -84,9 +88,9 @@ class EffectiveSize:
             cells = np.flatnonzero(varies & np.isnan(size))
             if len(cells):
                 values = sample.values if len(cells) == block.cells else sample.values[:, cells]
-                size[cells] = np.fmin.reduce(
-                    [_worth(model, values, at, tail[cells]) for at in thresholds[:, cells]]
-                )
+                sizes = np.array([_worth(model, values, at, tail[cells]) for at in thresholds[:, cells]])
+                harmonic = np.isfinite(sizes).sum(axis=0) / np.nansum(1 / sizes, axis=0)
+                size[cells] = np.minimum(harmonic, MOST_ABOVE_SMALLEST * np.fmin.reduce(sizes))
         # However a series depends on itself, it is worth one value.
         size[np.isnan(size) & (varies | (sample.count <= LEAST_DOF))] = 1.0
         rounded = np.floor(2 ** (np.floor(STEPS_PER_DOUBLING * np.log2(size)) / STEPS_PER_DOUBLING))

@@ -1,17 +1,14 @@
 """The sorted values of a block, and the distributions that are built on them."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
-from typing import Literal
 
 import numpy as np
 
-from xband.inference.distribution.calibration import Calibration, Method
 from xband.inference.distribution.steps import Steps
-from xband.protocols import Block, Bools, Floats, Ints, Side
+from xband.protocols import Block, Bools, Floats, Ints
 
 Support = tuple[float, float]
-Limit = Literal["lower", "upper"]
 
 
 @dataclass(frozen=True, eq=False)
@@ -83,53 +80,3 @@ class Sample:
         known = sums[:, -1] > 0
         sums[~known] = 1.0
         return Steps(self.atoms, sums / sums[:, -1:], np.arange(len(sums)), known)
-
-
-@dataclass(frozen=True)
-class Confidence:
-    """A band's settings. It reads two constants of a block, each of which may be absent.
-
-    "members" is the number of series that share the chance of a miss, and "effective" the number of
-    independent values that each series is worth: NaN where there is no band.
-    """
-
-    level: float
-    method: Method
-    side: Side  # which limits of the CDF are wanted
-    joint: bool
-    serial: bool
-
-    def effective_count(self, block: Block, sample: Sample) -> Ints:
-        return np.nan_to_num(block.constant("effective")[0]).astype(np.int64) if self.serial else sample.count
-
-    def limits(self, block: Block, sample: Sample, usable: Bools | bool = True) -> dict[Limit, Steps]:
-        """The distributions whose CDFs are the limits of the band."""
-        effective = np.where(usable, self.effective_count(block, sample), 0)
-        members = block.constant("members")[0] if self.joint else np.ones_like(effective)
-        kinds, row = _distinct(sample.count, effective, members)
-        lower, upper = np.ones((2, len(kinds), block.rows + 2))
-        for kind, (n, worth, sharing) in enumerate(kinds):
-            lower[kind, : n + 1] = 0.0
-            if worth:
-                calibration = Calibration(self.method, (1 - self.level) / sharing, self.side == "two-sided")
-                limits = _stretched(calibration.lower_limits(worth), n)
-                lower[kind, 1 : n + 1] = 0.0 if self.side == "upper" else limits
-                upper[kind, :n] = 1.0 if self.side == "lower" else 1 - limits[::-1]
-        steps = Steps(sample.atoms, lower, row, effective > 0)
-        return {"lower": steps, "upper": replace(steps, heights=upper)}
-
-
-def _distinct(*columns: Ints) -> tuple[list[tuple[int, ...]], Ints]:
-    numbers: dict[tuple[int, ...], int] = {}
-    which = [
-        numbers.setdefault(key, len(numbers)) for key in zip(*(c.tolist() for c in columns), strict=True)
-    ]
-    return list(numbers), np.array(which)
-
-
-def _stretched(limits: Floats, n: int) -> Floats:
-    """The limits of a smaller sample, read at the same shares of n values."""
-    worth = len(limits)
-    if worth == n:
-        return limits
-    return np.interp(np.arange(1, n + 1) * (worth / n), np.arange(worth + 1), np.concatenate([[0.0], limits]))

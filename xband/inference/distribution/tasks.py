@@ -5,7 +5,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from xband.inference.distribution.sample import Confidence, Limit, Sample, Support
+from xband.inference.distribution.confidence import Confidence, Limit
+from xband.inference.distribution.sample import Sample, Support
 from xband.inference.distribution.steps import Steps
 from xband.inference.distribution.tuning import TuningCurve
 from xband.protocols import Block, Field, Fields, Floats, Status
