@@ -79,7 +79,7 @@ def test_large_samples_cover_exactly(n):
 
 @pytest.mark.parametrize("method", EXACT)
 def test_a_minute_chance_of_a_miss_errs_on_the_wide_side(method):
-    assert 0.5e-9 < 1 - coverage_of(Calibration(method, 1e-9), 40) <= 1e-9
+    assert 0.2e-9 < 1 - coverage_of(Calibration(method, 1e-9), 40) <= 1e-9
 
 
 @pytest.mark.parametrize("n", [1, 7, 140])

@@ -19,6 +19,7 @@ from xband.inference.distribution.sample import Support
 from xband.inference.distribution.steps import Steps
 from xband.inference.distribution.tuning import Kind
 from xband.labels.band_result import status_attrs
+from xband.labels.layout import check_free
 from xband.labels.points import Points
 from xband.labels.variables import Data, Dims, Over, dim_names
 from xband.protocols import Array, Field, Fields, Side
@@ -102,6 +103,7 @@ def cdf_bands(
     layout, name = call.layout, f"CDF of {call.layout.long_name}"
     if at is not None:
         return call.at(Points.of(at, "at", "value", layout, layout.units), call.bands.of_cdf, name, "1")
+    check_free(["rank", "value"], layout.sizes, layout.coords)
     steps = call.panel.rows + 1
     fields = call.run(call.bands.of_whole_cdf, call.panel, (steps,), "value")
     value = layout.variable(fields["value"], ["rank"], call.value_attrs)

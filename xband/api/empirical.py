@@ -80,7 +80,7 @@ class EmpiricalDistribution:
         if not panel.lazy:
             self._run(self._distribution.check, self._panel, {})
         if self._weighted and not engine.is_lazy(panel.channels[1]):
-            given = source.data[weights] if isinstance(weights, str) else weights
+            given: Any = source.data[weights] if isinstance(weights, str) else weights
             checked_weights(np.nan_to_num(given.values, posinf=np.inf, neginf=-np.inf))
 
     @property

@@ -104,7 +104,7 @@ def _count_mass(lower: Floats, upper: Floats, stop: float, negligible: float) ->
     mass, edge, spilled = np.zeros(n + 1), np.zeros(n + 1), np.zeros(n + 1)
     pmf, leap_pmf, padded = np.empty(MOST_TERMS), np.empty(MOST_TERMS), np.empty(n + 1 + MOST_TERMS)
     mass[0] = 1.0
-    low = high = np.int64(0)
+    low = high = int(np.int64(0))  # a literal would compile the walk twice
     for first in range(0, len(rates), LEAP):
         last = min(first + LEAP, len(rates))
         steps = rates[first:last], least[first:last], most[first:last]

@@ -20,8 +20,8 @@ _TITLES = {"quantile": "probability", "tuning": "number of draws"}
 def plot_distribution(result: xr.Dataset, ax: "Axes | None" = None, **kwargs: Any) -> "Axes":
     """Draw a result of `cdf_bands`, `quantile_bands` or `tuning_bands`, with one band for each series.
 
-    Between the points of the result, the shading takes the wider of the neighbouring limits, so it holds
-    wherever the band does. An infinite limit runs to the edge of the axes.
+    Between the points of a CDF or of quantiles, the shading takes the wider of the neighbouring limits, so it
+    holds there too. The limits of a tuning curve are joined by lines. An infinite limit runs to the edge.
 
     Parameters
     ----------
@@ -50,7 +50,7 @@ def plot_distribution(result: xr.Dataset, ax: "Axes | None" = None, **kwargs: An
     along, others = _dimensions(result, name)
     curves = result[["estimate", "lower", "upper"]].compute()
     ax = ax or plt.gca()
-    every_step = along == "rank"
+    every_step, stepped = along == "rank", kind != "tuning"
 
     shaded = []
     for position in np.ndindex(*(curves.sizes[dim] for dim in others)):
@@ -65,15 +65,26 @@ def plot_distribution(result: xr.Dataset, ax: "Axes | None" = None, **kwargs: An
             x, estimate, lower, upper = (np.append(y, y[-1]) for y in (x, estimate, lower, upper))
             x[-1] = result.attrs.get("support_upper", np.inf)
             x = np.clip(x, *_padded_range(curves[name].values))
-        style = {"label": label, "drawstyle": "steps-post" if every_step else "default"} | kwargs
+        style: dict[str, Any] = {
+            "label": label,
+            "drawstyle": "steps-post" if every_step else "default",
+        } | kwargs
         (line,) = ax.plot(x, estimate, **style)
-        if not every_step:
+        if stepped and not every_step:
             lower[:-1], upper[:-1] = np.minimum(lower[:-1], lower[1:]), np.maximum(upper[:-1], upper[1:])
         shaded.append((x, lower, upper, line.get_color()))
 
     view = (-0.02, 1.02) if kind == "cdf" else _view(curves, result.attrs)
     for x, lower, upper, colour in shaded:
-        ax.fill_between(x, lower.clip(*view), upper.clip(*view), step="post", color=colour, alpha=0.25, lw=0)
+        ax.fill_between(
+            x,
+            lower.clip(*view),
+            upper.clip(*view),
+            step="post" if stepped else None,
+            color=colour,
+            alpha=0.25,
+            lw=0,
+        )
     ax.set(xlabel=_TITLES.get(kind) or _title(result[name]), ylabel=_title(result["estimate"]), ylim=view)
     ax.margins(x=0)
     if ax.get_legend_handles_labels()[0]:
