@@ -113,7 +113,7 @@ def bands(
     panel, layout = source.unpack(estimator.estimands, over)
     question = question_for(layout, level, side)
     lone = panel.members == 1 and (len(estimator.estimands) == 1 or not question.joint_estimands)
-    serial = SerialBands(NoiseModel(estimator, source.axis.slots), question, replicates, seed, lone=lone)
+    serial = SerialBands(NoiseModel.along(source.axis, estimator), question, replicates, seed, lone=lone)
     return band_dataset(
         layout,
         engine.map_families(serial, with_null(panel, layout, null, estimator.null)),

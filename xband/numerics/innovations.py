@@ -77,3 +77,16 @@ def describe(
             for j in range(window_count):
                 curve[j] *= norm
     return ratio, spread, lopsided, skewness, curves
+
+
+@kernel
+def part_means(values: Floats, parts: Ints, count: int) -> tuple[Floats, Floats]:
+    """(count, k) means of the rows in each part, zero where all are NaN; and how many are not."""
+    sums, sizes = np.zeros((count, values.shape[1])), np.zeros((count, values.shape[1]))
+    for t in range(len(values)):
+        row, total, size = values[t], sums[parts[t]], sizes[parts[t]]
+        for j in range(len(row)):
+            present = row[j] == row[j]
+            total[j] += row[j] if present else 0.0
+            size[j] += present
+    return sums / np.maximum(sizes, 1.0), sizes

@@ -1,6 +1,6 @@
 """The default band: each cell's own error distribution, cut at one level that holds for the whole family."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -20,6 +20,10 @@ from xband.inference.serial import maxima
 from xband.inference.serial.model import NoiseModel, Prior
 from xband.protocols import Block, Field, Fields, Floats, Ints, Status
 from xband.schemes.streams import Stream
+
+# Doubt about the spectrum's shape is largely one doubt for the whole family, and is paid for once: at a
+# normal score this far from the pointwise one towards the simultaneous one.
+SEPARATE_DOUBT = 0.45
 
 
 class Summary(NamedTuple):
@@ -62,7 +66,7 @@ class SerialBands:
 
     def measure(self, block: Block, learnt: Prior | None) -> tuple[Fields, Summary]:
         fit = self.model.fit(block, learnt)
-        names = ("estimate", "std_error", "dof", "skew", "status", "bend", "details")
+        names = ("estimate", "std_error", "dof", "shape_doubt", "skew", "status", "bend", "details")
         measured = {name: value for name in names if (value := getattr(fit, name)) is not None}
         measured |= {name: block.constant(name).astype(np.float64) for name in ("null", *self.given)}
         members = self.question.pool(np.sum, fit.status == Status.OK, block.families)
@@ -82,38 +86,42 @@ class SerialBands:
 
         question, estimate, windows = self.question, measured["estimate"], self.model.windows
         scale = Scale(self.model.estimator.link, measured.get("bend"))
-        spread = 1 / measured["dof"].ravel()
+        spread = 1 / measured["dof"]
         skew = measured["skew"].ravel() * (-1 if question.side == "upper" else 1)
 
-        def per_cell(function: object, values: Floats) -> Floats:
+        def per_cell(function: Callable[..., Floats], values: Floats, spread: Floats) -> Floats:
             flat = np.broadcast_to(values, estimate.shape).flatten()
-            return function(flat, spread, skew, question.tails).reshape(estimate.shape)  # type: ignore[operator]
+            return function(flat, spread.ravel(), skew, question.tails).reshape(estimate.shape)
 
         def score(tail: Floats) -> Floats:
             return -scipy.special.ndtri(tail / question.tails)
 
-        observed = question.extremity(scale.error(estimate, measured["null"]) / measured["std_error"])
-        p_value = np.minimum(per_cell(tail_probabilities, observed), 1.0)
         # Bonferroni's bound is exact for one member, and trims the simulation's noise for more.
         members = to_members(np.maximum(summary.members, 1), estimate.shape[1])
-        joint, p_adjusted = score((1 - question.level) / members), np.minimum(members * p_value, 1.0)
-        if summary.cosines is not None:
-            cosines = np.sort(summary.cosines).astype(np.float64)
-            simulated = to_members(
-                maxima.score_of(maxima_quantile(cosines, question.level), windows), estimate.shape[1]
-            )
-            simulated_p = maxima_p_value(cosines, maxima.cosine_of(score(p_value), windows))
-            joint, p_adjusted = np.minimum(joint, simulated), np.minimum(p_adjusted, simulated_p)
+        pointwise, joint = score(np.array(1 - question.level)), score((1 - question.level) / members)
+        cosines = None if summary.cosines is None else np.sort(summary.cosines).astype(np.float64)
+        if cosines is not None:
+            simulated = maxima.score_of(maxima_quantile(cosines, question.level), windows)
+            joint = np.clip(to_members(simulated, estimate.shape[1]), pointwise, joint)
+        paid = np.where(pointwise > 0, SEPARATE_DOUBT + (1 - SEPARATE_DOUBT) * pointwise / joint, 1.0) ** 2
+        joint_spread = spread - (1 - paid) * np.minimum(measured["shape_doubt"], spread)
+
+        observed = question.extremity(scale.error(estimate, measured["null"]) / measured["std_error"])
+        local_p = np.minimum(per_cell(tail_probabilities, observed, joint_spread), 1.0)
+        p_adjusted = np.minimum(members * local_p, 1.0)
+        if cosines is not None:
+            simulated_p = maxima_p_value(cosines, maxima.cosine_of(score(local_p), windows))
+            p_adjusted = np.minimum(p_adjusted, simulated_p)
         fields = symmetric_band(
             question,
             scale,
             estimate=estimate,
             std_error=measured["std_error"],
-            critical=per_cell(critical_values, joint),
-            pointwise_critical=per_cell(critical_values, score(np.array(1 - question.level))),
+            critical=per_cell(critical_values, joint, joint_spread),
+            pointwise_critical=per_cell(critical_values, pointwise, spread),
             null=measured["null"],
             status=measured["status"],
-            p_value=p_value,
+            p_value=np.minimum(per_cell(tail_probabilities, observed, spread), 1.0),
             p_adjusted=p_adjusted,
         )
         return {**fields, "details": measured["details"]} if self.model.estimator.details else fields

@@ -10,10 +10,11 @@ from xband import options
 from xband.inference.screening import linearize, screen
 from xband.inference.serial import posterior
 from xband.inference.serial.periodogram import SHARED_COSINES, Periodogram, periodograms
+from xband.inference.serial.seasons import parts_of_year, without_cycle
 from xband.inference.serial.shapes import base_prior
 from xband.inference.serial.stamps import one_row_per_stamp
 from xband.numerics.threads import spans
-from xband.protocols import Block, Floats, Ints, Linearization, Status
+from xband.protocols import Axis, Block, Floats, Ints, Linearization, Status
 from xband.schemes.streams import Stream
 
 WINDOWS = 256  # errors are correlated through the sums of their innovations in this many stretches of time
@@ -36,6 +37,7 @@ class NoiseFit:
     estimate: Floats  # on the scale of the link
     std_error: Floats
     dof: Floats
+    shape_doubt: Floats  # the part of 1 / dof that is doubt about the shape of the spectrum
     skew: Floats  # of the error
     status: Ints
     curves: Floats  # (e, k, windows) unit vectors, whose inner products are the errors' correlations
@@ -65,6 +67,7 @@ class _Residuals(NamedTuple):
     cells: Ints
     periodograms: list[Periodogram]
     description: tuple[Floats, ...]
+    imbalance: Floats | float  # the error that an unevenly sampled seasonal cycle causes
 
 
 @dataclass(frozen=True, eq=False)
@@ -73,6 +76,12 @@ class NoiseModel:
 
     estimator: Any
     slots: Ints
+    seasons: Ints | None = None  # each row's part of the year, if the residuals may hold a seasonal cycle
+
+    @classmethod
+    def along(cls, axis: Axis, estimator: Any) -> "NoiseModel":
+        """The model for rows on ``axis``. A statistic that says what it did about the seasons is left to it."""
+        return cls(estimator, axis.slots, None if "season" in estimator.provenance else parts_of_year(axis))
 
     @property
     def windows(self) -> int:
@@ -123,11 +132,11 @@ class NoiseModel:
 
         screened = screen(block.read())
         shape = (len(self.estimator.estimands), block.cells)
-        std_error, spread, skew = np.full((3, *shape), np.nan)
+        std_error, spread, doubt, skew = np.full((4, *shape), np.nan)
         curves, status = np.zeros((*shape, self.windows)), np.tile(screened.status, (shape[0], 1))
         if not screened.kept.any():
             details = np.full((len(self.estimator.details), block.cells), np.nan)
-            return NoiseFit(std_error, std_error, spread, skew, status, curves, None, details)
+            return NoiseFit(std_error, std_error, spread, doubt, skew, status, curves, None, details)
         linear, status[:, screened.kept] = linearize(self.estimator, screened)
         kept = np.flatnonzero(screened.kept)
         prior = prior or Prior(base_prior()[None, None], np.zeros((1, 1)))
@@ -138,9 +147,10 @@ class NoiseModel:
             for periodogram in found.periodograms:
                 shapes = prior.shapes[kind, family[periodogram.cells] if families > 1 else 0]
                 at = cells[periodogram.cells]
-                std_error[rows, at], spread[rows, at] = posterior.error_scale(periodogram, shapes)
+                std_error[rows, at], doubt[rows, at] = posterior.error_scale(periodogram, shapes)
+                spread[rows, at] = doubt[rows, at] + 1 / periodogram.dof.sum(axis=1)
             ratio, ratio_spread, lopsided, own, curves[rows, cells] = found.description
-            std_error[rows, cells] *= np.sqrt(ratio)
+            std_error[rows, cells] = np.hypot(std_error[rows, cells] * np.sqrt(ratio), found.imbalance)
             spread[rows, cells] += ratio_spread
             # A sample that missed the long tail looks less skewed than it is, and is the one that errs most.
             common = prior.skewness[kind, family]
@@ -153,12 +163,15 @@ class NoiseModel:
         bend, details = (a if a is None else screened.scatter(a) for a in (linear.bend, linear.details))
         dof = 1 / np.minimum(spread, MOST_SPREAD)
         return NoiseFit(
-            screened.scatter(linear.estimate), std_error, dof, skew, status, curves, bend, details
+            screened.scatter(linear.estimate), std_error, dof, doubt, skew, status, curves, bend, details
         )
 
     def _residuals(self, linear: Linearization, status: Ints) -> Iterator[_Residuals]:
         from xband.numerics.innovations import close_up, describe
 
+        imbalance = None
+        if self.seasons is not None and linear.terms == 1:
+            linear, imbalance = without_cycle(linear, self.seasons)
         linear, slots = one_row_per_stamp(linear, self.slots)
         window = (slots * self.windows // (slots[-1] + 1)).astype(np.float64)[:, None]
         for kind, residuals in enumerate(linear.residuals):
@@ -174,9 +187,9 @@ class NoiseModel:
             weights = np.stack([close_up(w, residuals, distinct)[0] for w in own_weights])
             windows = close_up(window, residuals, cells[:1] if complete else cells)[0]
             found = list(periodograms(closed, weights, counts, linear.terms, linear.slow_terms))
-            yield _Residuals(
-                kind, estimands, cells, found, describe(closed, weights, counts, windows, self.windows)
-            )
+            description = describe(closed, weights, counts, windows, self.windows)
+            bias = 0.0 if imbalance is None else imbalance[estimands, cells]
+            yield _Residuals(kind, estimands, cells, found, description, bias)
 
 
 def _spread_over(usable: np.ndarray) -> Ints:

@@ -14,7 +14,7 @@ from xband.protocols import Floats, Ints
 # plentiful enough to speak for themselves.
 MODELLED = 256
 SHARED_COSINES = 32
-CURVATURE = {"from": 12}
+LEAST_FOR_A_BEND = 12
 
 
 @dataclass(frozen=True, eq=False)
@@ -39,7 +39,7 @@ def _band_starts(length: int) -> Ints:
     return np.array(starts)
 
 
-@functools.lru_cache(maxsize=128)
+@functools.lru_cache(maxsize=160)
 def banded_shapes(length: int) -> tuple[Floats, Floats, Floats]:
     """The mean of each shape in each band, as (bands, shapes); its reciprocal; and its logarithm."""
     starts = _band_starts(length)
@@ -85,7 +85,7 @@ def _periodogram(
     bands = len(slow_starts)
 
     # A bend in a trend is signal as often as noise, so the cosine that would show it is not heard.
-    unheard = min(slow + (slow == 2 and length >= CURVATURE["from"]), length - 1)
+    unheard = min(slow + (slow == 2 and length >= LEAST_FOR_A_BEND), length - 1)
     cosines[:, :unheard] = 0.0
     slowest = np.zeros((len(cosines), SHARED_COSINES))
     slowest[:, : length - unheard] = cosines[:, unheard : unheard + SHARED_COSINES]

@@ -6,7 +6,8 @@ from xband.inference.serial.periodogram import Periodogram, banded_shapes
 from xband.inference.serial.shapes import base_prior
 from xband.protocols import Floats
 
-TUNE = {"alpha": 2.0, "sweeps": 20, "rate": 1.0}
+ALIKE = 0.95  # prior share of a family's cells that have the family's own shape
+SWEEPS = 15
 
 
 def likelihoods(periodogram: Periodogram) -> tuple[Floats, Floats]:
@@ -35,27 +36,29 @@ def independent_cells(slowest: Floats) -> Floats:
 
 
 def family_prior(likelihood: Floats, independent: Floats) -> Floats:
-    """(families, shapes) from (families, members, shapes) likelihoods, zero for unused members.
+    """(families, shapes) from (families, members, shapes) likelihoods, which are zero for unused members.
 
-    Each sweep of expectation-maximisation adds about one cell's worth of evidence, so a family gets no more
-    sweeps than a cell has independent companions. One series, or copies of it, keep the base prior.
+    Start from the one shape that would best explain all cells, and let expectation-maximisation find those
+    that differ. A cell learns only from its independent companions: one series, or copies of it, keep the
+    base prior, and a family gets no more sweeps than companions, since each adds about one cell's evidence.
     """
-    base = base_prior()
     companions = (independent - 1)[:, None]
     used = likelihood.any(axis=-1)
     share = used / np.maximum(used.sum(axis=1, keepdims=True), 1)
-    prior = np.tile(base, (len(likelihood), 1))
-    sweeps = np.minimum(companions * TUNE["rate"], TUNE["sweeps"])
-    for sweep in range(int(np.ceil(sweeps.max()))):
+    typical = (share[:, None, :] @ np.log(likelihood + ~used[..., None]))[:, 0]
+    alike = base_prior() * np.exp(companions * (typical - typical.max(axis=1, keepdims=True)))
+    start = ALIKE * alike / alike.sum(axis=1, keepdims=True) + (1 - ALIKE) * base_prior()
+    prior = start.copy()
+    for sweep in range(min(SWEEPS, int(np.ceil(companions.max())))):
         evidence = (likelihood @ prior[:, :, None])[..., 0] + ~used
         mean_posterior = prior * ((share / evidence)[:, None, :] @ likelihood)[:, 0]
-        updated = (companions * mean_posterior + TUNE["alpha"] * base) / (companions + TUNE["alpha"])
-        prior += np.clip(sweeps - sweep, 0, 1) * (updated - prior)
+        updated = (companions * mean_posterior + start) / (companions + 1)
+        prior += np.clip(companions - sweep, 0, 1) * (updated - prior)
     return prior
 
 
 def error_scale(periodogram: Periodogram, prior: Floats) -> tuple[Floats, Floats]:
-    """(e, k) scale and reciprocal degrees of freedom of the t distribution that the error follows."""
+    """(e, k) scale of the error, and the reciprocal degrees of freedom that doubt about the shape costs."""
     from xband.numerics.tails import match_mixtures
 
     posterior, log_level = likelihoods(periodogram)
@@ -67,4 +70,4 @@ def error_scale(periodogram: Periodogram, prior: Floats) -> tuple[Floats, Floats
     slow_variance, spread = map(np.array, zip(*matched, strict=True))
     variance = slow_variance + periodogram.fast_variance
     slow_share = slow_variance / variance
-    return np.sqrt(variance), spread * slow_share + 1 / periodogram.dof.sum(axis=1)
+    return np.sqrt(variance), spread * slow_share

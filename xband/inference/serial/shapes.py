@@ -1,4 +1,7 @@
-"""The dictionary of spectral shapes that noise may have, and how plausible each is beforehand."""
+"""The dictionary of spectral shapes that noise may have, and how plausible each is beforehand.
+
+The weights are a compromise that the coverage study fixes: more on slow noise covers more and is wider.
+"""
 
 import functools
 import itertools
@@ -9,61 +12,64 @@ import numpy as np
 
 from xband.protocols import Floats
 
-MASS = {"red": 0.45, "smoothed": 0.12, "blue": 0.02, "cyclic": 0.1, "two scales": 0.2, "long memory": 0.08}
-TUNE = {"red": 0.5, "excess": 0.5, "slow": 1.0, "d": 3.0}
+MASS = {
+    "white": 0.11,
+    "red": 0.26,
+    "smoothed": 0.155,
+    "blue": 0.01,
+    "cyclic": 0.03,
+    "two scales": 0.395,
+    "long memory": 0.04,
+}
+# Slow noise under fast noise typically has this many times its power at the lowest frequencies.
+TYPICAL_EXCESS = 43
 
 
-def autoregressive(phi: float, length: int) -> Floats:
-    """The exact variance of each cosine coefficient of a unit-variance AR(1) series."""
-    j = np.arange(length)
-    cosine = np.cos(np.pi * j / length)
-    gain = 1 - 2 * phi * cosine + phi**2
-    ends = (
-        2 * phi * (1 - phi) ** 2 * (1 + cosine) * (1 - (1 - 2 * (j % 2)) * phi**length) / (length * gain**2)
-    )
-    ends[0] /= 2
-    return (1 - phi**2) / gain - ends
+def cosine_variances(length: int) -> Floats:
+    """The matrix that takes autocorrelations at lags 0 to length - 1 to the variances of cosine coefficients."""
+    lag = np.arange(length)
+    frequency = np.pi * lag[1:, None] / length
+    rows = (length - lag) * np.cos(frequency * lag) - np.sin(frequency * lag) / np.sin(frequency)
+    return np.vstack([length - lag, rows]) * np.where(lag > 0, 2, 1) / length
 
 
-def _long_memory(d: float, length: int) -> Floats:
-    """Fractional noise, with the exact variance of its mean in place of the pole at zero."""
-    spectrum = np.empty(length)
-    spectrum[1:] = (2 * np.sin(np.pi * np.arange(1, length) / (2 * length))) ** (-2 * d)
-    spectrum[0] = (
-        length ** (2 * d) * math.gamma(1 - 2 * d) * math.sin(math.pi * d) / (math.pi * d * (1 + 2 * d))
-    )
-    return spectrum
+def _persistences(first: float, last: float, step: float) -> list[float]:
+    return np.tanh(np.arange(first, last + step / 2, step)).tolist()
+
+
+def _plausibility(phi: float) -> float:
+    return math.sqrt(1 - phi**2) * (0.3 if phi < -0.05 else 1)
 
 
 def _shapes(length: int) -> Iterator[tuple[str, float, Floats]]:
     """Each shape's kind, its weight within that kind, and the variances of its cosine coefficients."""
-    red = functools.cache(functools.partial(autoregressive, length=length))
-    wave = np.exp(1j * np.pi * np.arange(length) / length)
+    lag, to_variances = np.arange(length), cosine_variances(length)
+    wave = np.exp(1j * np.pi * lag / length)
 
-    def persistences(first: float, last: float, step: float) -> list[float]:
-        return np.tanh(np.arange(first, last + step / 2, step)).tolist()
+    @functools.cache
+    def red(phi: float) -> Floats:
+        return to_variances @ phi**lag
 
-    def plausibility(phi: float) -> float:
-        return (1 - phi**2) ** TUNE["red"] * (0.3 if phi < -0.05 else 1)
-
-    for phi in persistences(-1.0, 2.8, 0.1):
-        yield "red", plausibility(phi), red(phi)
-    for phi, theta in itertools.product(persistences(-0.15, 2.1, 0.15), (0.2, 0.4, 0.6, 0.85)):
-        yield "smoothed", plausibility(phi), red(phi) * np.abs(1 + theta * wave) ** 2
+    yield "white", 1.0, red(0.0)
+    for phi in _persistences(-1.0, 2.8, 0.1):
+        yield "red", _plausibility(phi), red(phi)
+    for phi, theta in itertools.product(_persistences(-0.15, 2.1, 0.15), (0.2, 0.4, 0.6, 0.85)):
+        yield "smoothed", _plausibility(phi) ** 4, red(phi) * np.abs(1 + theta * wave) ** 2
     for phi, theta in itertools.product((-0.3, 0.0, 0.3), (-0.4, -0.6, -0.8)):
         yield "blue", 1.0, red(phi) * (np.abs(1 + theta * wave) ** 2 - 2 * theta / length)
-    for phi, second in itertools.product(persistences(0.0, 1.8, 0.2), (-0.2, -0.35, -0.5, -0.65, -0.8)):
-        weight = plausibility(phi) * (1 + second)
-        yield "cyclic", weight, np.abs(1 - phi * (1 - second) * wave - second * wave**2) ** -2
-    for slow, fast, excess in itertools.product(
-        persistences(0.6, 2.7, 0.3), (0.0, 0.3, 0.6), 2.0 ** np.arange(-1, 6)
-    ):
-        if slow > fast + 0.2:
-            share = excess * (1 + fast) / (1 - fast) * (1 - slow) / (1 + slow)
-            weight = plausibility(slow) ** TUNE["slow"] * (1 - fast) / (1 + excess) ** TUNE["excess"]
-            yield "two scales", weight, red(fast) + share * red(slow)
-    for d, phi in itertools.product((0.1, 0.2, 0.3, 0.4), (-0.2, 0.0, 0.2, 0.4, 0.6)):
-        yield "long memory", math.exp(-TUNE["d"] * d) * (1 if phi else 3), _long_memory(d, length) * red(phi)
+    for phi, second in itertools.product(_persistences(0.0, 1.8, 0.2), (-0.2, -0.35, -0.5, -0.65, -0.8)):
+        spectrum = np.abs(1 - phi * (1 - second) * wave - second * wave**2) ** -2
+        yield "cyclic", _plausibility(phi) * (1 + second), spectrum
+    for slow, fast in itertools.product(_persistences(0.6, 2.7, 0.3), (0.0, 0.3, 0.6)):
+        memory, fast_memory = (1 + slow) / (1 - slow), (1 + fast) / (1 - fast)
+        for excess in 2.0 ** np.arange(-1, 7) if slow > fast + 0.2 else ():
+            typical = math.exp(-(math.log(excess / TYPICAL_EXCESS) ** 2)) + 0.01
+            weight = (1 - slow**2) * (1 - fast) ** 2 * typical
+            yield "two scales", weight, red(fast) + excess * fast_memory / memory * red(slow)
+    for hurst in np.arange(0.55, 0.91, 0.05):
+        fractional = to_variances @ np.diff(np.abs(np.arange(-1, length + 1)) ** (2 * hurst), 2)
+        for phi in (-0.15, 0.0, 0.15, 0.3, 0.5):
+            yield "long memory", 1 if phi else 6, fractional * red(phi)
 
 
 def spectra(length: int) -> Floats:
