@@ -50,6 +50,7 @@ class _Walk:
             if broke.any():
                 since = _STEPS[step - 2] if step > 1 else 0.0
                 peak = self.only(broke).peak(since, share, heading[broke])
+                peak = np.where(np.isinf(value[broke]), heading[broke] * np.inf, peak)
                 least[broke], greatest[broke] = np.fmin(least[broke], peak), np.fmax(greatest[broke], peak)
                 going[broke] = np.isfinite(peak) & ~np.isnan(value[broke])
             np.minimum(least, value, out=least, where=going)

@@ -65,7 +65,9 @@ def label_axis(axis: "Axis", coordinate: xr.DataArray) -> None:
             "%Y",
         )
     elif days > 90:
-        ticks, form = list(xr.date_range(first, last, freq=f"{int(days // 180) + 1}MS")), "%Y-%m"
+        months = f"{int(days // 180) + 1}MS"
+        ticks = list(xr.date_range(first, last, freq=months, calendar=first.calendar, use_cftime=True))
+        form = "%Y-%m"
     else:
         ticks = list(coordinate.values.flat[:: -(-coordinate.size // 4)])
         form = "%Y-%m-%d" if days > 4 else "%m-%d %H:%M"

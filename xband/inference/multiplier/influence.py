@@ -56,7 +56,7 @@ class InfluenceBands(MultiplierBands):
         if self.clusters is not None:
             curves = by_row.grouped(self.clusters)
             dof, inflation, chance = _unequal_clusters(curves, np.bincount(self.clusters))
-        implied = np.sqrt(units / (units - 1)) * curves.length / n
+        implied = np.sqrt(units / max(units - 1, 1)) * curves.length / n
         estimate = block.constant("estimate")[0] if "estimate" in self.given else by_row.mean
         std_error = block.constant("std_error")[0] if "std_error" in self.given else implied
 

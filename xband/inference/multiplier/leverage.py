@@ -46,16 +46,17 @@ class Design:
     """
 
     basis: list[Floats] | None  # orthonormal (n, m) directions; None if each estimand stands alone
-    terms_per_row: Floats
+    spread: Floats  # (m,) each row's leverage from the other terms
 
     @classmethod
     def of(cls, weights: Floats, used: Bools, terms: int) -> "Design":
         """From (e, n, m) weights and the (n, m) rows in use."""
         apart = len(weights) > 1 and np.count_nonzero(weights, axis=0).max() <= 1
         if apart or len(weights) > MOST_JOINT_ESTIMANDS:
-            return cls(None, terms / used.sum(axis=0))
+            return cls(None, max(terms - len(weights), 0) / used.sum(axis=0))
         basis = _orthonormal([*weights, *([used] if terms > len(weights) else [])])
-        return cls(basis, terms / used.sum(axis=0))
+        rank = np.sum([direction.any(axis=0) for direction in basis], axis=0)
+        return cls(basis, np.maximum(terms - rank, 0) / used.sum(axis=0))
 
     def leverage(self, weights: Floats, clusters: Ints | None) -> Floats:
         """(J, m): the share of each unit's variance that the fit absorbs, for one estimand's weights."""
@@ -66,9 +67,7 @@ class Design:
             squares = unit_sums(weights**2, clusters)
             absorbed = sum(unit_sums(weights * direction, clusters) ** 2 for direction in basis)
             absorbed = absorbed / np.where(squares > 0, squares, 1.0)
-        rank = np.sum([direction.any(axis=0) for direction in basis], axis=0)
-        spread = self.terms_per_row - rank / np.count_nonzero(weights, axis=0)
-        return np.minimum(absorbed + np.maximum(spread, 0), MOST_LEVERAGE)
+        return np.minimum(absorbed + self.spread, MOST_LEVERAGE)
 
 
 def _orthonormal(vectors: list[Floats]) -> list[Floats]:

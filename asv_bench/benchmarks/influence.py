@@ -1,0 +1,71 @@
+"""Multiplier bands from influence curves."""
+
+import numpy as np
+import xarray as xr
+
+import xband as xb
+
+from ._race import Race
+
+REPLICATES = 1000
+
+
+class _Curves:
+    """cleverly is handed the standard errors and returns one number; xband returns the labelled band."""
+
+    peer = "cleverly"
+    shape: tuple[int, int]
+    multipliers = "auto"
+
+    def setup(self):
+        self.values = np.random.default_rng(0).standard_normal(self.shape)
+        self.std_error = self.values.std(axis=0, ddof=1) / np.sqrt(len(self.values))
+        self.curves = xr.DataArray(self.values, dims=("id", "estimand"))
+
+    def time_xband(self):
+        xb.influence_bands(self.curves, dim="id", multipliers=self.multipliers, replicates=REPLICATES, seed=0)
+
+    def time_cleverly(self):
+        from cleverly.inference import multiplier_critical_value
+
+        kind = "rademacher" if self.multipliers == "auto" else self.multipliers
+        multiplier_critical_value(
+            self.values,
+            self.std_error,
+            n=len(self.values),
+            n_replicates=REPLICATES,
+            kind=kind,
+            random_state=0,
+        )
+
+
+class FewEstimands(_Curves, Race):
+    work = "influence_bands, 100,000 rows x 7 estimands"
+    shape, must, goal = (100_000, 7), 10, 30
+
+
+class MillionRows(_Curves, Race):
+    work = "influence_bands, 1,000,000 x 7"
+    shape, must, goal = (1_000_000, 7), 20, 60
+
+
+class HundredEstimands(_Curves, Race):
+    work = "influence_bands, 100,000 x 100"
+    shape, must, goal = (100_000, 100), 5, 12
+
+
+class ThousandEstimands(_Curves, Race):
+    work = "influence_bands, 20,000 x 1000"
+    shape, must, goal = (20_000, 1000), 2, 4
+
+
+class MammenMultipliers(_Curves, Race):
+    work = "Mammen multipliers, 100,000 x 7"
+    multipliers = "mammen"
+    shape, must, goal = (100_000, 7), 15, 50
+
+
+class NormalMultipliers(_Curves, Race):
+    work = "normal multipliers, 1,000,000 x 7"
+    multipliers = "normal"
+    shape, must, goal = (1_000_000, 7), 1.5, 3
