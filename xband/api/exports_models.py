@@ -1,3 +1,25 @@
 """Public names: models."""
 
-__all__: list[str] = []
+from xband.api.fit import fit
+from xband.statistics.models.compartments import Compartments
+from xband.statistics.models.model import Model
+from xband.statistics.models.observation import (
+    Binomial,
+    LogNormal,
+    NegativeBinomial,
+    Normal,
+    Poisson,
+    StudentT,
+)
+
+__all__ = [
+    "Binomial",
+    "Compartments",
+    "LogNormal",
+    "Model",
+    "NegativeBinomial",
+    "Normal",
+    "Poisson",
+    "StudentT",
+    "fit",
+]

@@ -1,0 +1,168 @@
+"""Fitting a model, a trend or a regression in every cell."""
+
+import logging
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+import xarray as xr
+
+from xband import engine
+from xband.inference.screening import screen
+from xband.labels.layout import Layout, check_free
+from xband.labels.source import LabelledSource
+from xband.labels.variables import Data, Dims
+from xband.protocols import Array, Block, Field, Fields, Fittable, Outcome, Seed, Status
+from xband.schemes.streams import resolve_seed
+from xband.statistics.models.estimator import BoundModel
+from xband.statistics.models.outcomes import REASONS
+from xband.statistics.named import StatisticLike, as_statistic
+
+logger = logging.getLogger("xband")
+
+
+def fit(data: Data, model: StatisticLike, *, dim: Dims = "time", seed: Seed = None) -> xr.Dataset:
+    """Fit a model in every cell.
+
+    Parameters
+    ----------
+    data
+        The observations. NaN is a gap, so the series of a Dataset may be observed at different positions.
+    model
+        A ``Model``, or a statistic with fitted values, such as "trend" or a ``Regression``.
+    dim
+        The sample dimension.
+    seed
+        Seeds the further starts of a model with ``starts`` above 1. By default they are those that
+        ``bootstrap``, ``jackknife`` and ``bands`` use, so that all give one estimate.
+
+    Returns
+    -------
+    xarray.Dataset
+        ``estimate``; ``fitted`` and ``residual`` along ``dim``; ``loss``; ``converged``; and the coordinate
+        ``outcome``, a CF flag that says how each fit ended. A cell whose fit fails is NaN.
+
+    Raises
+    ------
+    ValueError
+        If the model has no fitted values, its function cannot be called, or no cell in memory can be fitted.
+
+    Examples
+    --------
+    >>> growth = xb.Model(lambda t, rate: np.exp(rate * t), p0={"rate": 0.1})
+    >>> f = xb.fit(xr.DataArray([1.0, 2.1, 3.9, 8.0], dims="time"), growth)
+    >>> round(float(f.estimate), 2), bool(f.converged)
+    (0.69, True)
+    """
+    source = LabelledSource(data, dim)
+    spec = as_statistic(model)
+    estimator = spec.bind(source)
+    if not isinstance(estimator, Fittable):
+        raise TypeError(f"model={model!r} has no fitted values. Use a Model, 'trend' or a Regression.")
+    facts: dict[str, Any] = {"dim": source.axis.name, **estimator.provenance}
+    names, count = None, 1
+    if isinstance(estimator, BoundModel):
+        facts["seed"] = estimator.seed if seed is None else resolve_seed(seed)
+        estimator = replace(estimator, seed=facts["seed"])
+        names, count = estimator.optimiser.curve.series, estimator.series
+    panel, layout = source.unpack(estimator.estimands)
+    outputs = {
+        "estimate": Field((len(estimator.estimands),)),
+        "fitted": Field((count, source.rows)),
+        "residual": Field((count, source.rows)),
+        "loss": Field(),
+        "outcome": Field((), np.int8),
+    }
+    cell_bytes = 8 * source.rows * (len(panel.channels) + 8 * count)
+    task = partial(_fit_block, estimator=estimator, count=count, order=source.order)
+    fields = engine.map_cells(task, panel, outputs, cell_bytes=cell_bytes)
+    if not panel.lazy:
+        _report_failures(fields["outcome"])
+    return _labelled(source, layout, fields, names, facts)
+
+
+def _fit_block(block: Block, *, estimator: Any, count: int, order: Array | None) -> Fields:
+    values = block.read()
+    screened = screen(values)
+    kept, k = screened.values, screened.values.shape[2]
+    estimate, fitted = np.empty((len(estimator.estimands), 0)), np.empty((count, block.rows, 0))
+    loss, outcome = np.empty(0), np.empty(0, np.int8)
+    if k and isinstance(estimator, BoundModel):
+        estimate, outcome = estimator.estimate(kept), estimator.solution(kept).outcomes
+        fitted, loss = estimator.report(kept)
+    elif k:
+        estimate = estimator.estimate(kept)
+        found = np.isfinite(estimate).any(axis=0)
+        fitted = np.where(found, estimator.fitted(kept)[:1], np.nan)
+        loss = np.where(found, np.nansum((kept[0] - fitted[0]) ** 2, axis=0), np.nan)
+        outcome = np.where(found, Outcome.CONVERGED, Outcome.TOO_FEW_VALUES)
+    fitted = screened.scatter(fitted)
+    outcome = screened.scatter(outcome, Outcome.TOO_FEW_VALUES)
+    stored = slice(None) if order is None else np.argsort(order)
+    return {
+        "estimate": screened.scatter(estimate),
+        "fitted": fitted[:, stored],
+        "residual": (values[:count] - fitted)[:, stored],
+        "loss": screened.scatter(loss),
+        "outcome": np.where(screened.status == Status.INFINITE_VALUE, Outcome.NOT_FINITE, outcome),
+    }
+
+
+def _report_failures(outcomes: Array) -> None:
+    counts = np.bincount(outcomes.ravel(), minlength=len(Outcome))
+    troubles = "; ".join(f"{counts[kind]}: {REASONS[kind]}" for kind in Outcome if kind and counts[kind])
+    if not counts[: Outcome.NOT_CONVERGED + 1].any():
+        raise ValueError(
+            f"0 of {outcomes.size} fits succeeded, and at least 1 is needed ({troubles}). Check p0, the bounds "
+            "and the data."
+        )
+    # Empty cells are a mask, and no news.
+    if counts[Outcome.CONVERGED] + counts[Outcome.TOO_FEW_VALUES] < outcomes.size:
+        logger.warning("%d of %d fits converged (%s).", counts[Outcome.CONVERGED], outcomes.size, troubles)
+
+
+def _labelled(
+    source: LabelledSource,
+    layout: Layout,
+    fields: Fields,
+    names: tuple[str, ...] | None,
+    facts: dict[str, Any],
+) -> xr.Dataset:
+    data, dims = source.data, source.sample_dims
+    joined = names is not None and isinstance(data, xr.Dataset)
+    own = [data] if isinstance(data, xr.DataArray) else [data[name] for name in names or source.variables]
+    units = {each.attrs.get("units") for each in own}
+    attrs = {"units": units.pop() if len(units) == 1 else None}
+
+    def along_rows(name: str, long_name: str) -> xr.Variable:
+        array = fields[name].reshape(-1, *(data.sizes[d] for d in dims), *fields[name].shape[2:])
+        lead = ("series", *dims) if joined else dims
+        return layout.variable(array if joined else array[0], lead, {"long_name": long_name, **attrs})
+
+    flags = {
+        "flag_values": np.array(list(Outcome), np.int8),
+        "flag_meanings": " ".join(o.name.lower() for o in Outcome),
+    }
+    coords: dict[Any, Any] = {
+        "outcome": layout.variable(fields["outcome"], attrs={"long_name": "how the fit ended", **flags})
+    }
+    if joined:
+        check_free(["series"], layout.sizes, layout.coords)
+        coords["series"] = ("series", np.array(names, object))
+    for name, coordinate in data.coords.items():
+        if set(dims) & set(coordinate.dims) and set(coordinate.dims) <= {*dims, *layout.sizes}:
+            coords[name] = coordinate.variable.to_base_variable().copy(deep=False)
+            coords[name].encoding = {}
+    variables = {
+        "estimate": layout.per_estimand(
+            fields["estimate"], attrs={"long_name": layout.long_name, "units": layout.units}
+        ),
+        "fitted": along_rows("fitted", "fitted values"),
+        "residual": along_rows("residual", "observed less fitted values"),
+        "loss": layout.variable(fields["loss"], attrs={"long_name": f"loss ({facts.get('loss', 'sse')})"}),
+        "converged": layout.variable(
+            fields["outcome"] == Outcome.CONVERGED, attrs={"long_name": "the fit converged"}
+        ),
+    }
+    return layout.dataset(variables, coords, **facts)

@@ -1,0 +1,1 @@
+"""Fitted models: their specs, observation models, and the optimiser that steps many fits together."""

@@ -1,0 +1,275 @@
+"""A model, as users describe it."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import KW_ONLY, dataclass
+from numbers import Real
+from typing import Any
+
+import numpy as np
+
+from xband.protocols import Argument, Estimands, Floats, Source
+from xband.statistics.mean import checked_weights
+from xband.statistics.models.clock import model_time
+from xband.statistics.models.curve import Curve, probed
+from xband.statistics.models.estimator import BoundModel
+from xband.statistics.models.inputs import Input
+from xband.statistics.models.losses import Absolute, Likelihood, Squares
+from xband.statistics.models.observation import Binomial, ObservationModel
+from xband.statistics.models.optimiser import Optimiser
+from xband.validation import check_choice, check_count
+
+LOSSES = {"sse": Squares(), "rmse": Squares(root_mean=True), "mae": Absolute()}
+Observation = ObservationModel | Mapping[str, ObservationModel]
+
+
+@dataclass(frozen=True, eq=False)
+class Model:
+    """A curve to fit. It is a statistic whose estimands are its parameters.
+
+    Parameters
+    ----------
+    func
+        ``func(t, **parameters)``, with ``t`` of shape (n,) and each parameter of shape (batch, 1). It returns
+        (batch, n), or a mapping from the names of a Dataset's variables to that, to fit them jointly. A
+        function that does not broadcast is recognised, and is given floats, one fit at a time.
+    p0
+        The starting value of each parameter: a number, or a DataArray or coordinate that differs by cell.
+    bounds
+        ``(lower, upper)`` for some of the parameters. None leaves one side open.
+    fixed
+        Further arguments of ``func`` that are not fitted, such as a population. They may differ by cell.
+    origin
+        Dates reach ``func`` as days since this date, by default the first one. Numbers reach it unchanged,
+        or less ``origin`` if that is given.
+    loss
+        "sse", "rmse" or "mae", weighted and pooled over the series.
+    observation
+        An observation model such as ``Poisson()``, or a mapping with one for each series. The fit then
+        maximises the likelihood, and fitted noise parameters follow the model's own among the estimands.
+    weights
+        Non-negative weights of the observations, or a mapping with a weight or weights for each series.
+    normalize
+        Divide each series' residuals by the root mean square of its values, so that small series count.
+    starts
+        Above 1, every fit also starts from ``starts - 1`` points of a Latin hypercube over the bounds, and
+        keeps the lowest loss.
+    max_iterations
+        A fit that takes this many steps is kept, and marked as not converged.
+
+    Raises
+    ------
+    ValueError
+        If a start lies outside its bounds, ``starts`` lacks finite bounds, or the options contradict.
+
+    Examples
+    --------
+    >>> decay = xb.Model(lambda t, size, rate: size * np.exp(-rate * t), p0={"size": 5, "rate": 1})
+    >>> y = xr.DataArray([8.0, 4.0, 2.0, 1.0], dims="time")
+    >>> xb.fit(y, decay).estimate.round(3).values
+    array([8.   , 0.693])
+    """
+
+    func: Callable[..., Any]
+    p0: Mapping[str, float | Argument]
+    bounds: Mapping[str, tuple[float | None, float | None]] | None = None
+    _: KW_ONLY
+    fixed: Mapping[str, float | Argument] | None = None
+    origin: Any = None
+    loss: str = "sse"
+    observation: Observation | None = None
+    weights: Argument | Mapping[str, float | Argument] | None = None
+    normalize: bool = False
+    starts: int = 1
+    max_iterations: int = 200
+
+    def __post_init__(self) -> None:
+        if not callable(self.func):
+            raise TypeError(f"func must be a function of t and the parameters, not {self.func!r}.")
+        if (
+            not isinstance(self.p0, Mapping)
+            or not self.p0
+            or not all(isinstance(name, str) for name in self.p0)
+        ):
+            raise TypeError(
+                f"p0 must map each parameter's name to its start, as in {{'rate': 0.2}}, not {self.p0!r}."
+            )
+        if both := [name for name in self.fixed or {} if name in self.p0]:
+            raise ValueError(f"{both} are in both p0 and fixed; keep each in one.")
+        check_choice("loss", self.loss, LOSSES)
+        check_count("max_iterations", self.max_iterations)
+        lower, upper = self.limits
+        for (name, start), low, high in zip(self.p0.items(), lower, upper, strict=True):
+            if isinstance(start, Real) and not (low <= start <= high and np.isfinite(float(start))):
+                raise ValueError(
+                    f"p0[{name!r}]={start} must be finite and within its bounds, ({low:g}, {high:g})."
+                )
+            if check_count("starts", self.starts) > 1 and not np.isfinite(high - low):
+                raise ValueError(
+                    f"starts={self.starts} spreads starts over the bounds; give {name!r} finite ones."
+                )
+        if self.observation is not None:
+            check_observation(self.observation, "observation")
+            if self.loss != "sse" or self.normalize:
+                raise ValueError(
+                    "With an observation model the fit maximises the likelihood, which weighs the series "
+                    "itself. Leave out loss and normalize, or leave out observation."
+                )
+
+    @property
+    def limits(self) -> tuple[Floats, Floats]:
+        """The lower and upper bounds, in the order of ``p0``."""
+        if not isinstance(self.bounds, Mapping | None):
+            raise TypeError(f"bounds must map names to (lower, upper), not {self.bounds!r}.")
+        pairs = dict.fromkeys(self.p0, (-np.inf, np.inf))
+        for name, pair in (self.bounds or {}).items():
+            if name not in self.p0:
+                raise ValueError(f"bounds names {name!r}, which is not in p0; choose from {list(self.p0)}.")
+            if np.shape(pair) != (2,) or not all(isinstance(end, Real | None) for end in pair):
+                raise TypeError(f"bounds[{name!r}] must be two numbers, (lower, upper), not {pair!r}.")
+            pairs[name] = (-np.inf if pair[0] is None else pair[0], np.inf if pair[1] is None else pair[1])
+            if not pairs[name][0] < pairs[name][1]:
+                raise ValueError(
+                    f"bounds[{name!r}]={pair} must have lower < upper. To hold a parameter, move it to fixed."
+                )
+        lower, upper = np.array(list(pairs.values()), np.float64).T.copy()
+        return lower, upper
+
+    def curve(self, t: Floats) -> Curve:
+        """The function at these times, tried once so that a fault shows at the call."""
+        known = self.fixed or {}
+        lower, upper = (
+            np.append(end, [sign * np.inf] * len(known))
+            for end, sign in zip(self.limits, (-1, 1), strict=True)
+        )
+        values = {**self.p0, **known}
+        point = np.clip([_typical(value) for value in values.values()], lower, upper)
+        turns = np.sin(np.outer([1.0, 2.3, 4.1], np.arange(1, len(point) + 1) ** 1.5))
+        spread = np.minimum(np.where(point == 0, 1.0, np.abs(point)), upper - lower)
+        others = np.clip(point + 0.3 * turns * spread, lower, upper)
+        return probed(self.func, t, dict(zip(values, point.tolist(), strict=True)), others)
+
+    def bind(self, source: Source) -> BoundModel:
+        t, origin = model_time(source.axis, self.origin)
+        curve = self.curve(t)
+        if curve.series is not None:
+            curve = curve.restricted(_observed(source, curve.series))
+        families = for_each_series(self.observation, curve.series, "observation")
+        noise = noise_estimands(families, curve.series)
+        if clash := [name for name in noise if name in self.p0]:
+            raise ValueError(
+                f"The observation model fits {clash}, which p0 also names. Rename the parameter."
+            )
+        weights = [
+            Input.of(source, w, "weights")
+            for w in for_each_series(self.weights, curve.series, "weights", 1.0)
+        ]
+        if weights and all(each.channel is None for each in weights):
+            checked_weights(np.nan_to_num(np.hstack([each.shared for each in weights]), posinf=np.inf))
+        trials = [f.trials if isinstance(f, Binomial) else 1.0 for f in families]
+        return BoundModel(
+            estimands=Estimands(
+                [*self.p0, *noise],
+                scalar=len(self.p0) + len(noise) == 1,
+                units=None,
+                long_name="parameter of a model of {}",
+            ),
+            provenance={
+                "statistic": "model",
+                "dim": source.axis.name,
+                "origin": origin,
+                "loss": "likelihood" if families else self.loss,
+                "batched": curve.batched,
+            },
+            optimiser=Optimiser(
+                curve,
+                Likelihood(families=families) if families else LOSSES[self.loss],
+                *self.limits,
+                self.max_iterations,
+            ),
+            p0=_by_cell(source, self.p0, "p0"),
+            known=_by_cell(source, self.fixed or {}, "fixed"),
+            weights=tuple(weights),
+            trials=tuple(Input.of(source, each, "trials") for each in trials)
+            if any(isinstance(f, Binomial) for f in families)
+            else (),
+            normalize=self.normalize,
+            starts=self.starts,
+            noise_limits=np.array([family.limits[name] for family, name in noise.values()]).reshape(-1, 2),
+            logarithmic=np.array([0.0] * len(self.p0) + [name == "sigma" for _, name in noise.values()]),
+        )
+
+
+def check_observation(observation: Any, name: str) -> None:
+    for each in observation.values() if isinstance(observation, Mapping) else [observation]:
+        if not isinstance(each, ObservationModel):
+            raise TypeError(f"{name} must be an observation model such as xband.Poisson(), not {each!r}.")
+
+
+def for_each_series(value: Any, series: Sequence[str] | None, name: str, default: Any = None) -> list[Any]:
+    """One entry for each series, from one for all or a mapping; none for None."""
+    if not isinstance(value, Mapping):
+        return [] if value is None else [value] * len(series or [None])
+    if series is None:
+        raise ValueError(
+            f"{name} is a mapping by series, but func returns one array. Give one {name} for all."
+        )
+    if default is not None and (unknown := [key for key in value if key not in series]):
+        raise ValueError(f"{name} names {unknown}, which are not fitted; choose from {list(series)}.")
+    if default is None and (missing := [key for key in series if key not in value]):
+        raise ValueError(f"{name} has nothing for the series {missing}; give one for each.")
+    return [value.get(key, default) for key in series]
+
+
+def noise_estimands(
+    families: Sequence[ObservationModel], series: Sequence[str] | None
+) -> dict[str, tuple[ObservationModel, str]]:
+    """The label of each fitted noise parameter, such as "sigma", or "sigma_cases" among several series."""
+    suffixes = [f"_{name}" for name in series] if series and len(series) > 1 else [""] * len(families)
+    return {
+        name + suffix: (family, name)
+        for family, suffix in zip(families, suffixes, strict=False)
+        for name, value in family.parameters.items()
+        if value is None
+    }
+
+
+def _observed(source: Source, outputs: Sequence[str]) -> list[str]:
+    """The outputs that the data holds, which are then read as the channels of each cell."""
+    if source.variables:
+        if not (shared := [name for name in outputs if name in source.variables]):
+            raise ValueError(
+                f"func returns {list(outputs)}, but the data's variables are {list(source.variables)}."
+            )
+        source.join(shared)
+        return shared
+    name = getattr(getattr(source, "data", None), "name", None)
+    if name not in outputs and len(outputs) > 1:
+        raise ValueError(
+            f"func returns {list(outputs)}, and the data is one array named {name!r}. Give it one of those "
+            "names, or pass a Dataset."
+        )
+    return [name if name in outputs else outputs[0]]
+
+
+def _by_cell(source: Source, values: Mapping[str, Any], name: str) -> tuple[Input, ...]:
+    inputs = []
+    for key, value in values.items():
+        label = f"{name}[{key!r}]"
+        if along := [dim for dim in getattr(value, "dims", ()) if dim in source.sample_dims]:
+            raise ValueError(
+                f"{label} runs along {along}, but may differ only by cell. Reduce it over {along}."
+            )
+        inputs.append(
+            Input(float(value)) if isinstance(value, Real) else Input(channel=source.channel(value, label))
+        )
+    return tuple(inputs)
+
+
+def _typical(value: Any) -> float:
+    """A number to try the function with. Lazy values are not read."""
+    if isinstance(value, Real):
+        return float(value)
+    if hasattr(value, "dims") and value.chunks is None and value.dtype.kind in "biuf":
+        finite = value.values[np.isfinite(value.values)]
+        return float(np.median(finite.astype(np.float64))) if finite.size else 1.0
+    return 1.0
