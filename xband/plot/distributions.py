@@ -1,13 +1,12 @@
 """Pictures of CDF bands, quantile bands and tuning curves."""
 
-import textwrap
 from collections.abc import Hashable
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import xarray as xr
 
-from xband.protocols import Floats
+from xband.plot.axes import padded_range, title_of
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -64,7 +63,7 @@ def plot_distribution(result: xr.Dataset, ax: "Axes | None" = None, **kwargs: An
         if every_step and len(x):
             x, estimate, lower, upper = (np.append(y, y[-1]) for y in (x, estimate, lower, upper))
             x[-1] = result.attrs.get("support_upper", np.inf)
-            x = np.clip(x, *_padded_range(curves[name].values))
+            x = np.clip(x, *padded_range(curves[name].values))
         style: dict[str, Any] = {
             "label": label,
             "drawstyle": "steps-post" if every_step else "default",
@@ -85,7 +84,7 @@ def plot_distribution(result: xr.Dataset, ax: "Axes | None" = None, **kwargs: An
             alpha=0.25,
             lw=0,
         )
-    ax.set(xlabel=_TITLES.get(kind) or _title(result[name]), ylabel=_title(result["estimate"]), ylim=view)
+    ax.set(xlabel=_TITLES.get(kind) or title_of(result[name]), ylabel=title_of(result["estimate"]), ylim=view)
     ax.margins(x=0)
     if ax.get_legend_handles_labels()[0]:
         ax.legend()
@@ -113,20 +112,8 @@ def _label(curves: xr.Dataset, dim: Hashable, position: int) -> str:
     return label if isinstance(label, str) else f"{dim} = {label}"
 
 
-def _title(array: xr.DataArray) -> str:
-    name, units = array.attrs.get("long_name", array.name), array.attrs.get("units", "1")
-    return textwrap.fill(str(name) if units == "1" else f"{name} [{units}]", 45)
-
-
-def _padded_range(values: Floats) -> tuple[float, float]:
-    finite = values[np.isfinite(values)]
-    least, most = (finite.min(), finite.max()) if finite.size else (0.0, 1.0)
-    margin = 0.05 * ((most - least) or abs(most) or 1.0)
-    return least - margin, most + margin
-
-
 def _view(curves: xr.Dataset, attrs: dict[Any, Any]) -> tuple[float, float]:
     """A limit at an end of the support says only that there is none, so it does not stretch the view."""
     limits = np.concatenate([curves["lower"].values.ravel(), curves["upper"].values.ravel()])
     informative = ~np.isin(limits, [attrs.get("support_lower", np.nan), attrs.get("support_upper", np.nan)])
-    return _padded_range(np.concatenate([curves["estimate"].values.ravel(), limits[informative]]))
+    return padded_range(curves["estimate"].values, limits[informative])
