@@ -1,6 +1,6 @@
 """One ordinary call of every public function and statistic, for checks that must cover them all.
 
-Each takes the library and positive data along "time", as a DataArray or a Dataset, and gives an xarray object.
+Each takes the library and positive data along "time", as a DataArray or a Dataset, and gives one of those.
 """
 
 from collections.abc import Callable

@@ -46,7 +46,11 @@ def map_cells(
 ) -> Fields:
     results = _allocate(outputs, panel.shape)
     tiles = panel.tiles(tile_cells(panel.cells, cell_bytes), axes)
-    thread_each(lambda tile: _store(results, tile, function(panel[tile], *shared)), tiles)
+    thread_each(
+        lambda tile: _store(results, tile, function(panel[tile], *shared)),
+        tiles,
+        panel[tiles[-1]].cells * cell_bytes,
+    )
     return results
 
 
@@ -76,7 +80,7 @@ def map_replicates(
         part = function(panel[tile], range(first + span.start, first + span.stop), *shared)
         _store(results, tile, part, [slice(span.start, span.stop)])
 
-    thread_each(run, [(tile, span) for tile in tiles for span in spans(count, depth)])
+    thread_each(run, [(tile, span) for tile in tiles for span in spans(count, depth)], cell_bytes)
     return results
 
 
@@ -114,7 +118,7 @@ def measure_each(
         tiles = members.tiles(tile_cells(members.cells, method.cell_bytes))
         step = functools.partial(measure, members=members, prior=learnt[number] if learnt else None)
         parts, summary = [], None
-        for tile, (fields, share) in zip(tiles, thread_map(step, tiles), strict=True):
+        for tile, (fields, share) in zip(tiles, thread_map(step, tiles, method.cell_bytes), strict=True):
             parts.append((family[: panel.family_axes] + tile[panel.family_axes :], fields))
             summary = share if summary is None else method.merge(summary, share)
         measured.append(parts)

@@ -161,5 +161,6 @@ def _check_fits(panel: Panel, outputs: Mapping[str, Field], replicates: int | No
             fewer = " Or ask for fewer replicates, or use bands(), which stores none." if replicates else ""
             raise MemoryError(
                 f"The {'draws' if replicates else 'result'} would take {size / 1e9:,.1f} GB, and "
-                f"{free / 1e9:,.1f} GB of memory is free. Chunk the data (data.chunk(...)) to stay lazy.{fewer}"
+                f"{free / 1e9:,.1f} GB of memory is free. "
+                f"Chunk the data (data.chunk(...)) to keep it lazy.{fewer}"
             )

@@ -30,10 +30,14 @@ def spans(total: int, size: int) -> list[range]:
     return [range(total * i // count, total * (i + 1) // count) for i in range(count)]
 
 
-def thread_map(function: Callable[[T], R], items: Sequence[T]) -> Iterator[R]:
-    """Results in order. A nested call gets the threads that the outer one leaves idle."""
+def thread_map(function: Callable[[T], R], items: Sequence[T], item_bytes: int = 0) -> Iterator[R]:
+    """Results in order. A nested call gets the threads that the outer one leaves idle.
+
+    Items whose working memory, ``item_bytes``, exceeds a block run fewer at a time.
+    """
     outer = options.current()
-    workers = max(1, min(outer.threads, len(items)))
+    affordable = round(outer.threads * outer.block_bytes / max(item_bytes, outer.block_bytes))
+    workers = max(1, min(affordable, len(items)))
     inner = replace(
         outer, threads=outer.threads // workers, progress=outer.progress if len(items) == 1 else False
     )
@@ -49,8 +53,8 @@ def thread_map(function: Callable[[T], R], items: Sequence[T]) -> Iterator[R]:
     return _with_progress(results, len(items), outer.progress)
 
 
-def thread_each(function: Callable[[T], object], items: Sequence[T]) -> None:
-    deque(thread_map(function, items), maxlen=0)
+def thread_each(function: Callable[[T], object], items: Sequence[T], item_bytes: int = 0) -> None:
+    deque(thread_map(function, items, item_bytes), maxlen=0)
 
 
 def _pooled(function: Callable[[T], R], items: Iterable[T], workers: int) -> Iterator[R]:
