@@ -162,6 +162,13 @@ def test_results_survive_a_file(call, engine, tmp_path):
         xr.testing.assert_identical(reopened.load(), band)
 
 
+def test_named_thresholds_keep_their_labels(tmp_path):
+    band = xb.cdf_bands(field(), xr.DataArray([0.0, 1.0], {"day": ["frost", "mild"]}), dim="time")
+    assert band["value"].sel(day="mild") == 1
+    band.to_zarr(tmp_path / "band")
+    xr.testing.assert_identical(xr.load_dataset(tmp_path / "band", engine="zarr"), band)
+
+
 def test_labels_and_provenance():
     data = field()
     band = xb.cdf_bands(data, data.mean("time"), dim="time", method="ks", over=["lat", "value"])

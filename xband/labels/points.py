@@ -34,12 +34,10 @@ class Points:
             )
             variable = matched(argument, cells, name)
             coords = {
-                key: coordinate.variable.to_base_variable().copy(deep=False)
+                key: _storable(coordinate.variable)
                 for key, coordinate in argument.coords.items()
                 if coordinate.dims and not set(coordinate.dims) & set(layout.sizes)
             }
-            for coordinate in coords.values():
-                coordinate.encoding = {}
         else:
             values = None if isinstance(argument, xr.Dataset) else np.asarray(argument)
             if values is None or values.dtype.kind not in "biuf":
@@ -80,3 +78,9 @@ class Points:
         cells = {dim: layout.sizes[dim] for dim in layout.cell_dims}
         spread = self.variable.set_dims({**self.sizes, **cells}).data
         return panel.with_constants(points=spread.reshape(self.size, *cells.values())), None
+
+
+def _storable(variable: xr.Variable) -> xr.Variable:
+    """Without its encoding, and without fixed-width text, for which Zarr has no stable format."""
+    data = variable.data.astype(object) if variable.dtype.kind == "U" else variable.data
+    return xr.Variable(variable.dims, data, variable.attrs)
