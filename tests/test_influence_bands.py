@@ -204,7 +204,7 @@ class TestSerial:
 
     def test_time_is_serial_by_default(self):
         band = bands(self.data(), dim="time")
-        assert_same(band.upper, xb.bands(self.data(), seed=1).upper)
+        assert_same(band.upper, xb.bands(self.data(), seed=1).upper.drop_vars("estimand"))
         assert (
             band.std_error > 1.5 * bands(self.data(), dim="time", dependence="independent").std_error
         ).all()

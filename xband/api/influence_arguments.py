@@ -114,11 +114,7 @@ def _apply_each(values: Floats, which: Ints, functions: list[Function | None]) -
 def _link(transform: Any, name: str) -> Link | None:
     if transform is None or isinstance(transform, str):
         check_choice(name, transform, ("log", "logit", "identity", None))
-        return (
-            Link(scipy.special.logit, scipy.special.expit)
-            if transform == "logit"
-            else {"log": LOG}.get(transform)
-        )
+        return {"log": LOG, "logit": Link(scipy.special.logit, scipy.special.expit)}.get(str(transform))
     if not isinstance(transform, tuple | list) or len(transform) != 2:
         raise TypeError(
             f'{name} must be "log", "logit" or a pair of functions (forward, inverse), not {transform!r}.'

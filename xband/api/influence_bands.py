@@ -13,7 +13,7 @@ from xband.api.influence_arguments import PerEstimand, Transform, Transforms, pe
 from xband.api.multiplier_bands import multiplier_dataset
 from xband.api.transform import map_limits
 from xband.engine import Panel
-from xband.inference.band import Question, check_replicates
+from xband.inference.band import check_replicates
 from xband.inference.multiplier import KINDS, InfluenceBands
 from xband.inference.multiplier.serial import serial_influence_bands
 from xband.labels.band_result import band_dataset
@@ -62,7 +62,8 @@ def influence_bands(
     side
         "two-sided"; "lower" (or "greater") for a lower limit alone; "upper" (or "less").
     null
-        The value that is tested, given as ``estimate`` is. By default 0 on the transformed scale: 1 for "log".
+        The value that is tested, given as ``estimate`` is. By default 0 on the transformed scale, which is 1
+        under "log".
     multipliers
         "rademacher", "mammen", "webb", "normal" or "multinomial". "auto" takes Rademacher signs, or normal
         multipliers for under 8 rows or clusters, and adds multinomial counts for a family that is too skewed
@@ -101,8 +102,8 @@ def influence_bands(
 
     Examples
     --------
-    >>> treated, control = np.random.default_rng(0).normal(size=(2, 500))
-    >>> curves = xr.Dataset({"ey1": ("id", treated), "ey0": ("id", control), "ate": ("id", treated - control)})
+    >>> ey1, ey0 = np.random.default_rng(0).normal(size=(2, 500))
+    >>> curves = xr.Dataset({"ey1": ("id", ey1), "ey0": ("id", ey0), "ate": ("id", ey1 - ey0)})
     >>> band = xb.influence_bands(curves, {"ey1": 0.5, "ey0": 0.45, "ate": 0.05}, dim="id", seed=0)
     >>> band.significant.values
     array([ True,  True, False])
@@ -128,18 +129,15 @@ def influence_bands(
     if directions is not None:
         panel = _turned(panel, directions)
 
-    described = {"linked": transforms is not None, "null": given.null}
+    described: dict[str, Any] = {"linked": transforms is not None, "null": given.null}
     if serial:
-        fields = _serial_fields(source, panel, question, given.names, replicates, seed)
-        attrs = {
-            "method": "spectral",
-            "dependence": "serial",
-            "multipliers": "normal",
-            "level": question.level,
-        }
-        attrs |= {"side": question.side, "replicates": replicates, "seed": seed}
-        attrs |= {"block_bytes": options.current().block_bytes}
-        result = band_dataset(layout, _turned_back(fields, directions), **attrs, **described)
+        lone = panel.members == 1
+        spectral = serial_influence_bands(source.axis.slots, question, replicates, seed, given.names, lone)
+        fields = engine.map_families(spectral, panel)
+        described |= {"method": "spectral", "dependence": "serial", "multipliers": "normal"}
+        described |= {"level": question.level, "side": question.side, "replicates": replicates, "seed": seed}
+        described |= {"block_bytes": options.current().block_bytes}
+        result = band_dataset(layout, _turned_back(fields, directions), **described)
     else:
         method = InfluenceBands(
             question=question,
@@ -169,18 +167,6 @@ def _check_serial(source: LabelledSource, clustered: bool, multipliers: str, stu
             f"{argument} needs independent rows, but those along dim={source.sample_dims[0]!r} are taken as "
             'serially dependent. Leave it out, or pass dependence="independent" or cluster=.'
         )
-
-
-def _serial_fields(
-    source: LabelledSource,
-    panel: Panel,
-    question: Question,
-    given: tuple[str, ...],
-    replicates: int,
-    seed: int,
-) -> Fields:
-    method = serial_influence_bands(source.axis.slots, question, replicates, seed, given, panel.members == 1)
-    return engine.map_families(method, panel)
 
 
 @dataclass(frozen=True)

@@ -1,6 +1,7 @@
 """Bands of a statistic on independent rows or clusters, and the labels of all multiplier bands."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -44,7 +45,11 @@ def independent_bands(
         estimator=estimator,
         channels=len(panel.channels),
     )
-    fields = engine.map_families(method, with_null(panel, layout, null, estimator.null))
+    # A very long series overfills a block on its own, so fewer are worked on at once.
+    settings = options.current()
+    affordable = max(1, 3 * settings.threads * settings.block_bytes // method.cell_bytes)
+    with options.local(replace(settings, threads=min(settings.threads, affordable))):
+        fields = engine.map_families(method, with_null(panel, layout, null, estimator.null))
     return multiplier_dataset(
         layout,
         fields,
@@ -61,7 +66,7 @@ def multiplier_dataset(
 ) -> xr.Dataset:
     sampler = method.symmetric
     enumerated = sampler is not None and sampler.enumerates(method.units) and not method.adaptive
-    attrs = {
+    attrs: dict[str, Any] = {
         "method": "studentized multiplier" if method.studentize else "multiplier",
         "multipliers": method.kind,
         "dependence": "independent" if method.clusters is None else "clustered",

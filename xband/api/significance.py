@@ -136,7 +136,8 @@ def exceedance(result: xr.Dataset, threshold: float | xr.DataArray) -> xr.Datase
 
     Examples
     --------
-    >>> band = xr.Dataset({"estimate": ("x", [1, 2, 4]), "lower": ("x", [0, 1, 3]), "upper": ("x", [2, 3, 5])})
+    >>> estimate = xr.DataArray([1, 2, 4], dims="x")
+    >>> band = xr.Dataset({"estimate": estimate, "lower": estimate - 1, "upper": estimate + 1})
     >>> regions = xb.exceedance(band, 2.5)
     >>> regions.surely_above.values, regions.possibly_above.values
     (array([False, False,  True]), array([False,  True,  True]))

@@ -1,7 +1,7 @@
 """Pictures of bands: a curve, a set of estimands, or a map."""
 
 from collections.abc import Hashable
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, cast
 
 import numpy as np
 import xarray as xr
@@ -122,13 +122,17 @@ def _plot_curves(result: xr.Dataset, ax: "Axes", x: Hashable, style: dict[str, A
     for position in range(count):
         curve = result.isel(dict.fromkeys(others, position))
         label = _label(result, others[0], position) if others else "estimate"
-        (line,) = ax.plot(at, curve["estimate"].values, **{"label": label} | style)
+        (line,) = ax.plot(at, curve["estimate"].values, **cast(Any, {"label": label} | style))
         layers = {"": _band_name(result)}
         if count == 1 and _has_pointwise(result):
             layers["pointwise_"] = "pointwise interval"
         for prefix, name in layers.items():
             lower, upper = (curve[prefix + end].values.clip(*view) for end in ("lower", "upper"))
-            shade = {"color": line.get_color(), "alpha": 0.35 if prefix else 0.2, "linewidth": 0}
+            shade: dict[str, Any] = {
+                "color": line.get_color(),
+                "alpha": 0.35 if prefix else 0.2,
+                "linewidth": 0,
+            }
             ax.fill_between(at, lower, upper, label=name if position == count - 1 else None, **shade)
     if "null" in result.attrs and view[0] < result.attrs["null"] < view[1]:
         ax.axhline(result.attrs["null"], color="0.4", linewidth=0.8, zorder=1)

@@ -114,7 +114,7 @@ class EstimatorBands(MultiplierBands):
 def _score(
     weights: Floats, residuals: Floats, design: leverage.Design, clusters: Ints | None
 ) -> tuple[Floats, ...]:
-    """One estimand's (J, k) scores; and its standard error, degrees of freedom, chance skewness and status."""
+    """One estimand's (J, k) scores, then its standard error, degrees of freedom, chance skewness, status."""
     influence = weights * residuals
     influence[np.isnan(influence)] = 0.0
     scores = leverage.unit_sums(influence, clusters)

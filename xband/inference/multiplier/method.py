@@ -146,7 +146,7 @@ class MultiplierBands:
         if (chosen := measured["skewed"] & usable).any():
             counts = Sampler("multinomial", True, self.replicates, self.seed)
             own, maxima = resample(self.question, counts, curves, chosen, measured["observed"], families)
-            return measured | own, replace(pool, resampled=maxima)
+            return {**measured, **own}, replace(pool, resampled=maxima)
         return measured, pool
 
     @property
