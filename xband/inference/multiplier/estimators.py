@@ -16,6 +16,7 @@ from xband.schemes.streams import Stream
 
 # Normal multipliers see only correlations, and this many sums of the units under random signs keep those.
 MOST_DRAWN_UNITS = 256
+MOST_UNSPLIT_BYTES = 64 * 2**20
 # Cluster sums this small, relative to their terms, are rounding error.
 ROUNDING = 1e-10
 MOST_UNSEEN = 0.1  # share of the variance
@@ -54,7 +55,11 @@ class EstimatorBands(MultiplierBands):
 
     @property
     def whole_cells(self) -> int:
-        return min(super().whole_cells, 2**26 // self.cell_bytes)
+        return min(super().whole_cells, MOST_UNSPLIT_BYTES // self.cell_bytes)
+
+    @property
+    def sample_cells(self) -> int:
+        return min(super().sample_cells, max(1, MOST_UNSPLIT_BYTES // self.cell_bytes))
 
     @property
     def drawn_units(self) -> int:
