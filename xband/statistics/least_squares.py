@@ -42,6 +42,17 @@ def grams(design: Floats, weights: Floats) -> Floats:
     return (weights @ (design[:, :, None] * design[:, None, :]).reshape(n, -1)).reshape(-1, p, p)
 
 
+def solve_contrasts(contrasts: Floats, gram: Floats) -> tuple[Floats, Floats]:
+    """(m, p, p) inverses, and the (e, p) contrasts times them: NaN where the rows cannot tell a contrast."""
+    from xband.numerics.symmetric import invert
+
+    inverse = invert(gram)
+    solved = contrasts @ inverse
+    unexplained = np.abs(solved @ gram - contrasts).max(axis=-1)
+    solved[unexplained > 1e-5 * np.abs(contrasts).max(axis=-1)] = np.nan
+    return inverse, solved
+
+
 @dataclass(frozen=True, eq=False, kw_only=True)
 class LeastSquares(Estimator):
     """Estimates ``contrasts @ coefficients``. Columns of the design should be centred and of like size."""
@@ -55,18 +66,8 @@ class LeastSquares(Estimator):
         design = np.where(usable[:, None], self.design, 0.0)
         return design, *observed(values[0], None if usable.all() else usable)
 
-    def _solve(self, gram: Floats) -> tuple[Floats, Floats]:
-        """(m, p, p) inverses, and the contrasts times them: NaN where the rows cannot tell a contrast."""
-        from xband.numerics.symmetric import invert
-
-        inverse = invert(gram)
-        solved = self.contrasts @ inverse
-        unexplained = np.abs(solved @ gram - self.contrasts).max(axis=-1)
-        solved[unexplained > 1e-5 * np.abs(self.contrasts).max(axis=-1)] = np.nan
-        return inverse, solved
-
     def _fit(self, design: Floats, y: Floats, mask: Floats) -> tuple[Floats, Floats, Floats]:
-        inverse, solved = self._solve(grams(design, mask.T))
+        inverse, solved = solve_contrasts(self.contrasts, grams(design, mask.T))
         moments = design.T @ y
         if len(inverse) == 1:
             return solved[0] @ moments, inverse[0] @ moments, solved
@@ -77,6 +78,14 @@ class LeastSquares(Estimator):
 
     def fitted(self, values: Floats) -> Floats:
         return (self.design @ self._fit(*self._observed(values))[1])[None]
+
+    def coefficients(self, y: Floats) -> Floats:
+        """(p, k), for (n, k) values."""
+        return self._fit(*self._observed(y[None]))[1]
+
+    def residuals(self, y: Floats) -> Floats:
+        design, y, mask = self._observed(y[None])
+        return clean_residuals(y, design @ self._fit(design, y, mask)[1], mask)
 
     def linearize(self, values: Floats) -> Linearization:
         design, y, mask = self._observed(values)
@@ -93,7 +102,7 @@ class LeastSquares(Estimator):
         complete = np.full(k, True) if mask.shape[1] == 1 else mask.all(axis=0)
         if complete.any():
             shared = weights * mask[:, 0] if mask.shape[1] == 1 else weights
-            solved = self._solve(grams(design, shared))[1]
+            solved = solve_contrasts(self.contrasts, grams(design, shared))[1]
             common = y if complete.all() else y[:, complete]
             for e in range(len(self.contrasts)):
                 draws[:, e, complete] = (solved[:, e] @ design.T * shared) @ common
@@ -104,7 +113,7 @@ class LeastSquares(Estimator):
             masked = mask[:, cells, None] * design[:, None, :]
             gram = weights @ (masked[..., None] * design[:, None, None, :]).reshape(n, -1)
             moments = weights @ (masked * y[:, cells, None]).reshape(n, -1)
-            solved = self._solve(gram.reshape(-1, p, p))[1]
+            solved = solve_contrasts(self.contrasts, gram.reshape(-1, p, p))[1]
             estimates = np.einsum("mep,mp->me", solved, moments.reshape(-1, p))
             draws[:, :, cells] = estimates.reshape(len(weights), len(cells), -1).transpose(0, 2, 1)
         return draws

@@ -1,6 +1,6 @@
 """Rates per year, decade or day."""
 
-from xband.protocols import Axis, Floats
+from xband.protocols import Axis, Calendar, Floats
 from xband.validation import check_choice
 
 _YEARS = {"year": 1, "decade": 10, "century": 100}
@@ -35,3 +35,7 @@ def elapsed(axis: Axis, per: str) -> tuple[Floats, str]:
         return axis.position / _YEARS[per], f"{per}-1"
     step = axis.unit or f"unit of {axis.name}"
     return axis.position / _YEARS[per], f"per {step}" if per == "year" else f"per {_YEARS[per]} x {step}"
+
+
+def periods_in_year(calendar: Calendar, per: str) -> float:
+    return calendar.days_per_year / _DAYS[per] if per in _DAYS else 12.0 if per == "month" else 1 / _YEARS[per]

@@ -1,0 +1,125 @@
+"""Putting series with different stamps on one time axis."""
+
+import functools
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+
+from xband.labels.time import checked_stamps, is_dates
+from xband.labels.variables import Data, check_data
+from xband.protocols import Ints
+
+_SPELLINGS = {
+    "year": ("Y", "YS", "YE", "A", "AS"),
+    "quarter": ("Q", "QS", "QE"),
+    "month": ("M", "MS", "ME"),
+    "week": ("W",),
+    "day": ("D",),
+}
+_PERIODS = {spelling: period for period, aliases in _SPELLINGS.items() for spelling in (period, *aliases)}
+_MONTHS = {"year": 12, "quarter": 3, "month": 1}
+
+
+def align_time(*objects: Data, freq: str, dim: str = "time") -> tuple[Any, ...]:
+    """Stamp each value with the start of its period, and keep the periods that all the objects have.
+
+    This pairs a mid-month field with an index stamped on the 1st, or a ``noleap`` model with observations.
+    Values are never averaged or interpolated, and lazy ones stay lazy. A Dataset with time bounds is placed
+    by their middle, since some models stamp a month with the start of the next.
+
+    Parameters
+    ----------
+    *objects
+        DataArrays or Datasets with dates along ``dim``. The result has the calendar of the first.
+    freq
+        "year", "quarter", "month", "week" or "day", or pandas' "YS", "QS", "MS", "W" or "D". Weeks run from
+        Monday to Sunday; "W-SAT" gives epidemiological weeks, which end on Saturday.
+    dim
+        The time dimension.
+
+    Returns
+    -------
+    tuple
+        The objects, in time order on one axis.
+
+    Raises
+    ------
+    ValueError
+        If an object has two stamps in one period, or the objects share none.
+
+    Examples
+    --------
+    >>> first = xr.DataArray([1, 2, 3], {"time": xr.date_range("2000-01-01", periods=3, freq="MS")})
+    >>> last = xr.DataArray([4, 5, 6], {"time": xr.date_range("2000-02-29", periods=3, freq="ME")})
+    >>> [part.values.tolist() for part in xb.align_time(first, last, freq="month")]
+    [[2, 3], [4, 5]]
+    """
+    weekly = freq in [f"W-{day}" for day in ("MON", "TUE", "WED", "THU", "FRI", "SAT", "SUN")]
+    if not weekly and (not isinstance(freq, str) or freq not in _PERIODS):
+        raise ValueError(f"freq={freq!r} is not known; use one of {', '.join(map(repr, _SPELLINGS))}.")
+    if not objects:
+        raise TypeError("align_time needs at least one DataArray or Dataset.")
+    period = freq if weekly else _PERIODS[freq]
+    dates = [_dates(data, dim, f"object {i + 1}") for i, data in enumerate(objects)]
+    keys = [_period_starts(index, period) for index in dates]
+    for i, own in enumerate(keys):
+        if len(np.unique(own)) < len(own):
+            raise ValueError(
+                f"Object {i + 1} has several stamps in one period of freq={freq!r}. Aggregate it first, for "
+                f"example with data.resample({dim}='MS').mean(), or use a shorter freq."
+            )
+    shared = functools.reduce(np.intersect1d, keys, np.sort(keys[0]))
+    if not len(shared):
+        spans = "; ".join(f"{index.min()} to {index.max()}" for index in dates)
+        raise ValueError(f"The objects share no period along {dim!r}: they cover {spans}.")
+    axis = _axis(shared, dates[0])
+    return tuple(
+        _without_bounds(data, dim).isel({dim: _indexer(own, shared)}).assign_coords({dim: axis})
+        for data, own in zip(objects, keys, strict=True)
+    )
+
+
+def _bounds_name(data: Data, dim: str) -> str | None:
+    name = data[dim].attrs.get("bounds", data[dim].encoding.get("bounds"))
+    return name if isinstance(data, xr.Dataset) and name in data.variables else None
+
+
+def _without_bounds(data: Data, dim: str) -> Data:
+    name = _bounds_name(data, dim)
+    return data if name is None else data.drop_vars(name)
+
+
+def _dates(data: Data, dim: str, name: str) -> pd.Index:
+    check_data(data, name)
+    if not data.sizes.get(dim) or not is_dates(index := checked_stamps(data, dim)):
+        raise ValueError(f"The {name} has no dates along dim={dim!r}. Name its time dimension, or convert it.")
+    if (bounds := _bounds_name(data, dim)) and data[bounds].dtype.kind in "MO":
+        start, end = data[bounds].transpose(dim, ...).values.T
+        return xr.DataArray(start, {dim: start + (end - start) / 2}).get_index(dim)
+    return index
+
+
+def _period_starts(index: pd.Index, period: str) -> Ints:
+    """The first day of each date's period, written as the number YYYYMMDD."""
+    if period == "week" or period.startswith("W-"):
+        if not isinstance(index, pd.DatetimeIndex):
+            raise ValueError("Weeks need the standard calendar. Use data.convert_calendar('standard') first.")
+        index = index.tz_localize(None).to_period("W" if period == "week" else period).start_time
+    year, month, day = (np.asarray(part, np.int64) for part in (index.year, index.month, index.day))
+    if period in _MONTHS:
+        month, day = month - (month - 1) % _MONTHS[period], np.ones_like(day)
+    return 10_000 * year + 100 * month + day
+
+
+def _axis(keys: Ints, like: pd.Index) -> pd.Index:
+    days = [(key // 10_000, key // 100 % 100, key % 100) for key in keys.tolist()]
+    if isinstance(like, xr.CFTimeIndex):
+        return xr.CFTimeIndex([like.date_type(*day) for day in days])
+    return pd.DatetimeIndex(np.array([f"{y:04}-{m:02}-{d:02}" for y, m, d in days], f"datetime64[{like.unit}]"))
+
+
+def _indexer(own: Ints, shared: Ints) -> Ints | slice:
+    at = pd.Index(own).get_indexer(shared)
+    return slice(at[0], at[-1] + 1) if (np.diff(at) == 1).all() else at

@@ -1,0 +1,214 @@
+"""Differences and ratios between the means of groups of rows."""
+
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from xband.protocols import Argument, Estimands, Estimator, Floats, Ints, Linearization, Source
+from xband.statistics.least_squares import LeastSquares
+from xband.statistics.links import LOG
+from xband.statistics.mean import GroupMeans
+from xband.statistics.season import SeasonChoice, check_season, seasonal_cycle
+
+
+@dataclass(frozen=True, eq=False)
+class Difference:
+    """The mean of each group less the mean of a reference group: a composite, or a change between periods.
+
+    Each group keeps its own variance, as in Welch's test, so a group needs three values or more.
+
+    Parameters
+    ----------
+    groups
+        Each row's group, such as ``nino34 > 0.5``. Rows with a missing label are left out. With more than
+        two groups, ``estimand`` names those that are compared with the reference.
+    reference
+        The label of the reference group. By default the first in sorted order: False, for a condition.
+    season
+        "auto" fits the seasonal cycle jointly, on sub-annual dates that span two years or more, unless the
+        groups are themselves seasonal. "remove" and "keep" decide for yourself.
+
+    Examples
+    --------
+    >>> y = xr.DataArray([1.0, 2.0, 3.0, 5.0, 7.0, 9.0], {"time": np.arange(6)})
+    >>> xb.bands(y, xb.Difference(y.time >= 3), seed=0).estimate.round(6).item()
+    5.0
+    """
+
+    groups: Argument
+    reference: Any = None
+    season: SeasonChoice = "auto"
+
+    def __post_init__(self) -> None:
+        check_season(self.season)
+
+    def bind(self, source: Source) -> Estimator:
+        codes, labels = _reference_first(source, self.groups, self.reference)
+        members = np.where(codes[:, None] >= 0, codes[:, None] == np.arange(len(labels)), np.nan)
+        season = seasonal_cycle(source.axis, self.season, list(members.T))
+        design = np.column_stack([members, season.columns])
+        picks = np.eye(len(labels), design.shape[1])
+        return GroupDifferences(
+            estimands=_estimands("difference", labels, "{}"),
+            provenance={"statistic": "difference", "reference": labels[0], "season": season.note},
+            design=design,
+            contrasts=picks[1:] - picks[0],
+            slow_terms=_slow_terms(codes, source.axis.slots),
+            codes=codes,
+        )
+
+
+@dataclass(frozen=True, eq=False)
+class Ratio:
+    """The mean of each group over the mean of a reference group: a risk ratio, if the data are 0 or 1.
+
+    Limits are set on the log scale, and so is ``std_error``. They lean as the likelihood does when events
+    are few. A group with no events gives a ratio of zero or infinity, and one finite limit: that of a single
+    event. The null is 1.
+
+    Parameters
+    ----------
+    groups, reference
+        As in :class:`Difference`.
+
+    Examples
+    --------
+    >>> hot = xr.DataArray(np.isin(np.arange(40), [3, 22, 29, 31, 38]), {"time": np.arange(40)})
+    >>> xb.bands(hot, xb.Ratio(hot.time >= 20), seed=0).estimate.round(6).item()
+    4.0
+    """
+
+    groups: Argument
+    reference: Any = None
+
+    def bind(self, source: Source) -> Estimator:
+        codes, labels = _reference_first(source, self.groups, self.reference)
+        return GroupRatios(
+            estimands=_estimands("ratio", labels, "1"),
+            null=1.0,
+            link=LOG,
+            provenance={"statistic": "ratio", "reference": labels[0]},
+            means=GroupMeans(estimands=Estimands(labels), codes=codes),
+            slow_terms=_slow_terms(codes, source.axis.slots),
+        )
+
+
+class _Grouping(NamedTuple):
+    codes: Ints
+    labels: list[str]
+
+
+def _reference_first(source: Source, groups: Argument, reference: Any) -> _Grouping:
+    _, codes, labels = source.groups(groups, "groups")
+    known = list(np.asarray(labels).tolist() if labels.dtype.kind not in "mM" else labels)
+    if len(known) < 2:
+        raise ValueError(
+            f"groups has only the labels {known}, and a comparison needs two. Check the condition."
+        )
+    if len(known) > max(2, source.rows // 2):
+        raise ValueError(
+            f"groups has {len(known)} labels in {source.rows} rows. Pass categories, such as index > 0.5; "
+            "for a continuous index use Regression or Correlation."
+        )
+    if reference is not None and reference not in known:
+        raise ValueError(f"reference={reference!r} is not a label of groups; choose from {known}.")
+    first = 0 if reference is None else known.index(reference)
+    order = [first, *(i for i in range(len(known)) if i != first)]
+    return _Grouping(np.where(codes >= 0, np.argsort(order)[codes], -1), [str(known[i]) for i in order])
+
+
+def _estimands(kind: str, labels: list[str], units: str) -> Estimands:
+    if len(labels) == 2:
+        against = f"{labels[1]} against {labels[0]}"
+        return Estimands([kind], scalar=True, units=units, long_name=f"{kind} of {{}}, {against}")
+    return Estimands(labels[1:], units=units, long_name=f"{kind} of {{}} against {labels[0]}")
+
+
+def _slow_terms(codes: Ints, slots: Ints) -> int:
+    """Groups that are periods take slow variation out of the residuals; interleaved ones do not."""
+    changes = np.count_nonzero(np.diff(codes[codes >= 0]) * np.diff(slots[codes >= 0]))
+    return int(codes.max()) + 1 if 0 < changes <= codes.max() else 1
+
+
+def _with_group_variances(linear: Linearization, codes: Ints) -> Linearization:
+    """Move each group's own spread from the residuals to the weights, with Welch's degrees of freedom."""
+    residuals = linear.residuals[0]
+    members = (codes == np.arange(codes.max() + 1)[:, None]).astype(np.float64)
+    counts, squares = members @ ~np.isnan(residuals), members @ np.nan_to_num(residuals) ** 2
+    free = np.maximum(counts - 1, 1)
+    pooled = squares.sum(axis=0) / free.sum(axis=0)
+    variances = np.where(squares > 0, squares / free, np.where(pooled > 0, pooled, 1.0))
+    parts = members @ linear.weights**2 * variances
+    shares = parts / parts.sum(axis=1, keepdims=True)
+    # The noise of a pooled variance is counted by whoever reads the residuals; this is the excess.
+    excess = (shares**2 / free).sum(axis=1) - 1 / free.sum(axis=0)
+    spread = np.sqrt(variances)[codes]
+    enough = (counts[1:] > 2) & (counts[0] > 2)
+    return replace(
+        linear,
+        residuals=(residuals / spread)[None],
+        weights=linear.weights * spread * enough[:, None],
+        dof=1 / np.fmax(excess, 1e-9),
+    )
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class GroupDifferences(LeastSquares):
+    codes: Ints  # each row's group; 0 is the reference and -1 none
+
+    def linearize(self, values: Floats) -> Linearization:
+        return _with_group_variances(super().linearize(values), self.codes)
+
+
+def _over_reference(means: Floats) -> Floats:
+    means = np.where(means >= 0, np.abs(means), np.nan)
+    return means[..., 1:, :] / means[..., :1, :]
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class GroupRatios(Estimator):
+    means: GroupMeans  # group 0 is the reference
+    slow_terms: int
+
+    def estimate(self, values: Floats) -> Floats:
+        return _over_reference(self.means.estimate(values))
+
+    def reweighted(self, values: Floats, weights: Floats) -> Floats:
+        return _over_reference(self.means.reweighted(values, weights))
+
+    def fitted(self, values: Floats) -> Floats:
+        return self.means.fitted(values)
+
+    def linearize(self, values: Floats) -> Linearization:
+        ratios = self.estimate(values)
+        groups = self.means.linearize(self._with_one_event(values[0])[None])
+        means = np.where(groups.estimate > 0, groups.estimate, np.nan)
+        relative = np.nan_to_num(groups.weights / means[:, None])
+
+        # The log of a mean leans with the skewness of its values, and against the curve of the log.
+        influence = relative * np.nan_to_num(groups.residuals)
+        variance = np.einsum("gnk,gnk->gk", influence, influence)
+        lean = 2 / 3 * np.einsum("gnk,gnk,gnk->gk", influence, influence, influence) - variance**2
+        bend = np.nan_to_num((lean[1:] - lean[0]) / (variance[1:] + variance[0]) ** 2)
+        linear = Linearization(
+            np.where(np.isnan(ratios), np.nan, np.log(means[1:] / means[0])),
+            groups.residuals,
+            relative[1:] - relative[0],
+            groups.terms,
+            self.slow_terms,
+            bend=np.select([ratios == 0, ratios == np.inf], [-np.inf, np.inf], bend),
+        )
+        return _with_group_variances(linear, self.means.codes)
+
+    def _with_one_event(self, y: Floats) -> Floats:
+        """Give each group that has no events one, of the cell's typical size, in its middle row."""
+        eventless = self.means.estimate(y[None]) == 0
+        if not eventless.any():
+            return y
+        y = y.copy()
+        size = np.nan_to_num(np.nansum(y**2, axis=0) / np.nansum(np.abs(y), axis=0))
+        for code, cells in enumerate(map(np.flatnonzero, eventless)):
+            seen = np.cumsum((self.means.codes == code)[:, None] & ~np.isnan(y[:, cells]), axis=0)
+            y[np.argmax(2 * seen >= seen[-1], axis=0), cells] += size[cells]
+        return y

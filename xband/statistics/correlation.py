@@ -1,0 +1,102 @@
+"""Pearson's correlation."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from xband.protocols import Argument, Estimands, Estimator, Floats, Linearization, Source
+from xband.statistics.least_squares import LeastSquares
+from xband.statistics.links import FISHER
+from xband.statistics.predictors import numeric_column
+from xband.statistics.season import SeasonChoice, check_season, seasonal_cycle
+
+# Nearer to 1 than this, a correlation is perfect up to rounding.
+PERFECT = 1e-14
+
+
+@dataclass(frozen=True, eq=False)
+class Correlation:
+    """Pearson's correlation with an index or a second field, over the rows where both are present.
+
+    Limits are set on Fisher's scale, ``arctanh(r)``, and so is ``std_error``; they stay within [-1, 1].
+
+    Parameters
+    ----------
+    other
+        One series for all cells, or a field with a series for each. It is matched by label; see
+        :func:`align_time` for stamps that differ.
+    season
+        "auto" correlates the anomalies from the seasonal cycle, on sub-annual dates that span two years or
+        more, unless ``other`` is one series that is mostly seasonal. "remove" and "keep" decide for yourself.
+
+    Examples
+    --------
+    >>> x = xr.DataArray([1, 2, np.nan, 5, 4, 7], dims="time")
+    >>> y = xr.DataArray([2, 1, 3, 4, 6, np.nan], dims="time")
+    >>> xb.bands(y, xb.Correlation(x), seed=0).estimate.round(5).item()
+    0.74105
+    """
+
+    other: Argument
+    season: SeasonChoice = "auto"
+
+    def __post_init__(self) -> None:
+        check_season(self.season)
+
+    def bind(self, source: Source) -> Estimator:
+        index = None
+        if source.varies_by_cell(self.other, "other"):
+            source.channel(self.other, "other")
+        else:
+            index = numeric_column(source, source.column(self.other, "other"), "other").values
+        season = seasonal_cycle(source.axis, self.season, [] if index is None else [index])
+        design = np.column_stack([np.ones(source.rows), season.columns])
+        estimands = Estimands(["correlation"], scalar=True, units="1", long_name="correlation of {}")
+        return Pearson(
+            estimands=estimands,
+            link=FISHER,
+            provenance={"statistic": "correlation", "season": season.note},
+            index=index,
+            cycle=LeastSquares(estimands=estimands, design=design, contrasts=np.eye(1, design.shape[1])),
+        )
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Pearson(Estimator):
+    """Replicates reweight the anomalies; the seasonal cycle stays as the whole record gives it."""
+
+    index: Floats | None  # (n,); otherwise the second channel
+    cycle: LeastSquares
+
+    def _standardised(self, values: Floats) -> tuple[Floats, Floats, Floats]:
+        """Both anomalies, of unit length and zero in the gaps, and the 0/1 mask of the complete pairs."""
+        x, y = values[1] if self.index is None else self.index[:, None], values[0]
+        gaps = np.isnan(x) | np.isnan(y)
+        if gaps.any():
+            x, y = np.where(gaps, np.nan, x), np.where(gaps, np.nan, y)
+        x, y = (np.nan_to_num(self.cycle.residuals(series), copy=False) for series in (x, y))
+        x, y = (series / np.sqrt(np.einsum("nk,nk->k", series, series)) for series in (x, y))
+        return x, y, 1.0 - (gaps if gaps.any() else gaps[:, :1])
+
+    def estimate(self, values: Floats) -> Floats:
+        x, y, _ = self._standardised(values)
+        return np.clip((x * y).sum(axis=0), -1, 1)[None]
+
+    def reweighted(self, values: Floats, weights: Floats) -> Floats:
+        x, y, mask = self._standardised(values)
+        total, sum_x, sum_y = weights @ mask, weights @ x, weights @ y
+        xx, yy = weights @ x**2 - sum_x**2 / total, weights @ y**2 - sum_y**2 / total
+        r = (weights @ (x * y) - sum_x * sum_y / total) / np.sqrt(xx * yy)
+        return np.where((xx > PERFECT) & (yy > PERFECT), np.clip(r, -1, 1), np.nan)[:, None]
+
+    def linearize(self, values: Floats) -> Linearization:
+        x, y, mask = self._standardised(values)
+        r = np.clip((x * y).sum(axis=0), -1, 1)
+        # The influence of arctanh(r) is exactly the product of the two series, once they are turned by equal
+        # angles until uncorrelated. At r = 0 that is the regression of y on x.
+        along, across = (x + y) / np.sqrt(4 + 4 * r), (x - y) / np.sqrt(4 - 4 * r)
+        varies = np.abs(r) < 1 - PERFECT
+        residuals = np.where(mask > 0, np.where(varies, along - across, 0.0), np.nan)
+        weights = np.where(varies, along + across, mask)
+        terms = self.cycle.design.shape[1] + 1
+        return Linearization(FISHER.forward(r)[None], residuals[None], weights[None], terms)

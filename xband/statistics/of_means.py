@@ -1,0 +1,156 @@
+"""Smooth functions of the means of several variables."""
+
+import inspect
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from xband.protocols import Estimands, Estimator, Floats, Linearization, Source
+from xband.statistics.least_squares import clean_residuals, observed
+
+# Derivatives are taken over this share of a mean's standard error.
+STEP = 1e-3
+# The lean of the limits, times the standard error, is trusted up to this size.
+MOST_LEAN = 0.5
+
+
+@dataclass(frozen=True, eq=False)
+class OfMeans:
+    """Any smooth function of the means of a Dataset's variables, such as a skill score.
+
+    Means are taken over the rows where all the variables that are used are present.
+
+    Parameters
+    ----------
+    func
+        Its parameters name the variables, as in ``lambda model, reference: 1 - model / reference``. A single
+        parameter that names no variable gets all the means, as in ``lambda m: m["hits"] / m["events"]``, or
+        the mean of a DataArray. Means arrive as NumPy arrays, so it must work element by element. It returns
+        one value, or a mapping from names to values, which then label ``estimand``.
+
+    Examples
+    --------
+    >>> squared = xr.Dataset({"new": ("time", [1.0, 0, 2, 1]), "old": ("time", [3.0, 5, 2, 6])})
+    >>> gain = xb.OfMeans(lambda new, old: np.sqrt(old) - np.sqrt(new))
+    >>> xb.bands(squared, gain, seed=0).estimate.item()
+    1.0
+    """
+
+    func: Callable[..., Any]
+
+    def __post_init__(self) -> None:
+        if not callable(self.func):
+            raise TypeError(f"func must be a function of means, such as lambda a, b: a / b, not {self.func!r}.")
+
+    def bind(self, source: Source) -> Estimator:
+        call = _Call.of(self.func, source.variables)
+        if call.names:
+            source.join(call.names)
+        trial = np.linspace(0.3, 0.7, 2 * max(len(call.names), 1)).reshape(-1, 2)
+        try:
+            with np.errstate(all="ignore"):
+                output = call(trial)
+        except (AttributeError, KeyError, TypeError, ValueError) as error:
+            raise ValueError(
+                f"func failed on arrays of means of {list(call.names) or 'the data'}: {error!r}. Use the "
+                "names of the variables, and NumPy functions that work element by element."
+            ) from error
+        named = isinstance(output, Mapping)
+        if not (outputs := list(output.values()) if named else [output]) or any(
+            np.shape(value) != (2,) or isinstance(value, tuple | list) for value in outputs
+        ):
+            raise ValueError(
+                "func must return one value for each element of the means, or a mapping from names to such "
+                "values. It is given means already, so it must not reduce them."
+            )
+        labels = [str(key) for key in output] if named else ["of_means"]
+        estimands = Estimands(labels, scalar=len(labels) == 1, units=None, long_name="function of means")
+        return FunctionOfMeans(estimands=estimands, provenance={"statistic": "of_means"}, call=call)
+
+
+class _Means(dict[str, Floats]):
+    def __getattr__(self, name: str) -> Floats:
+        if name not in self:
+            raise AttributeError(name)
+        return self[name]
+
+
+@dataclass(frozen=True)
+class _Call:
+    """The user's function, on an array that has the variables first."""
+
+    func: Callable[..., Any]
+    names: tuple[str, ...]
+    by_keyword: bool
+
+    @classmethod
+    def of(cls, func: Callable[..., Any], variables: tuple[str, ...]) -> "_Call":
+        if not variables or isinstance(func, np.ufunc):
+            return cls(func, variables, False)
+        parameters = inspect.signature(func).parameters.values()
+        if any(p.kind == p.VAR_KEYWORD for p in parameters):
+            return cls(func, variables, True)
+        needed = [p.name for p in parameters if p.default is p.empty or p.name in variables]
+        if needed and set(needed) <= set(variables):
+            return cls(func, tuple(needed), True)
+        if len(needed) != 1:
+            raise ValueError(f"func has the parameters {needed}; name them after the variables {list(variables)}.")
+        return cls(func, variables, False)
+
+    def __call__(self, means: Floats) -> Any:
+        if not self.names:
+            return self.func(means[0])
+        named = _Means(zip(self.names, means, strict=True))
+        return self.func(**named) if self.by_keyword else self.func(named)
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class FunctionOfMeans(Estimator):
+    call: _Call
+
+    def _apply(self, means: Floats) -> Floats:
+        """From (c, ...) to (e, ...)."""
+        output = self.call(means.copy())
+        return np.array(list(output.values()) if isinstance(output, Mapping) else [output], np.float64)
+
+    def _complete(self, values: Floats) -> tuple[Floats, Floats]:
+        mask = observed(values.sum(axis=0))[1]
+        return values if mask.all() else np.where(mask > 0, values, 0.0), mask
+
+    def estimate(self, values: Floats) -> Floats:
+        filled, mask = self._complete(values)
+        return self._apply(filled.sum(axis=1) / mask.sum(axis=0))
+
+    def reweighted(self, values: Floats, weights: Floats) -> Floats:
+        filled, mask = self._complete(values)
+        return self._apply(weights @ filled / (weights @ mask)).transpose(1, 0, 2)
+
+    def fitted(self, values: Floats) -> Floats:
+        filled, mask = self._complete(values)
+        return np.where(mask > 0, filled.sum(axis=1, keepdims=True) / mask.sum(axis=0), np.nan)
+
+    def linearize(self, values: Floats) -> Linearization:
+        filled, mask = self._complete(values)
+        count = mask.sum(axis=0)
+        means = filled.sum(axis=1) / count
+        pairs = zip(filled, np.nan_to_num(means), strict=True)
+        centred = np.nan_to_num([clean_residuals(y, np.tile(mean, (len(y), 1)), mask) for y, mean in pairs])
+        errors = np.sqrt(np.einsum("cnk,cnk->ck", centred, centred)) / count
+        steps = np.eye(len(means))[..., None] * np.maximum(STEP * errors, 1e-9 * np.abs(means))
+        rise = self._apply(means[:, None] + steps) - self._apply(means[:, None] - steps)
+        gradient = np.where(errors > 0, rise / (2 * steps.sum(axis=0)), 0.0)
+        estimate = self._apply(means)
+        estimate[~np.isfinite(estimate + gradient.sum(axis=1))] = np.nan
+        influence = np.einsum("eck,cnk->enk", np.nan_to_num(gradient, posinf=0, neginf=0), centred)
+
+        # The limits lean with the skewness of the influence, and with the curve of func along its error.
+        error = np.sqrt(np.einsum("enk,enk->ek", influence, influence)) / count
+        towards = np.einsum("cnk,enk->cek", centred, influence) / (count**2 * error)
+        ends = self._apply(means[:, None] + towards / 2) + self._apply(means[:, None] - towards / 2)
+        curve = 4 * (np.einsum("eek->ek", ends) - 2 * estimate) / error
+        skew = np.einsum("enk,enk,enk->ek", influence, influence, influence) / (count * error) ** 3
+        bend = np.clip(curve + 2 / 3 * skew, -MOST_LEAN, MOST_LEAN) / error
+        weights = np.broadcast_to(mask / np.maximum(count, 1), (len(estimate), *mask.shape))
+        return Linearization(estimate, np.where(mask > 0, influence, np.nan), weights, bend=np.nan_to_num(bend))

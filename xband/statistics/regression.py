@@ -1,0 +1,161 @@
+"""Regression on predictors: least squares, Poisson and logistic."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from xband.protocols import Argument, Column, Estimands, Estimator, Floats, Source
+from xband.statistics import glm
+from xband.statistics.least_squares import LeastSquares, solve_contrasts
+from xband.statistics.predictors import annual_waves, expanded, split_predictors
+from xband.statistics.season import Season, SeasonChoice, check_season, seasonal_cycle
+from xband.validation import check_choice, check_count
+
+# A predictor is slow if a cubic in time explains more than this share of its variance.
+SLOW_SHARE = 0.5
+
+
+def check_family(family: str, exposure: Argument | None) -> None:
+    if check_choice("family", family, glm.FAMILIES) == "gaussian" and exposure is not None:
+        raise ValueError("exposure belongs to counts. Add family='poisson' or 'binomial', or leave it out.")
+
+
+@dataclass(frozen=True, eq=False)
+class Regression:
+    """The coefficients of a linear, Poisson or logistic regression, along ``estimand``.
+
+    Errors come from the residuals, so they allow for overdispersion as well as for serial dependence or
+    clusters. Rows with a missing value are left out.
+
+    Parameters
+    ----------
+    predictors
+        One argument, a list or mapping of them, or a Dataset. Text gives a term ``name[category]`` for each
+        category but the first. The dates of the rows, ``"time"``, enter as years since 2000. A predictor
+        may be a field, with a series for each cell. The term "intercept" is always added.
+    family
+        "gaussian", "poisson" (log link) or "binomial" (logit link). Coefficients are on the link's scale:
+        ``transform(result, numpy.exp)`` gives rate ratios and odds ratios.
+    exposure
+        Population or time at risk for "poisson", and the number of trials for "binomial". It may differ by
+        cell.
+    harmonics
+        Pairs of annual waves to fit, as the terms "cos1", "sin1", "cos2" and so on. Unlike a removed
+        seasonal cycle, they are part of a prediction.
+    season
+        Without ``harmonics``, "auto" fits the seasonal cycle jointly, on sub-annual dates that span two
+        years or more, unless a predictor is mostly seasonal. "remove" and "keep" decide for yourself.
+
+    Examples
+    --------
+    >>> dose = xr.DataArray(np.arange(8.0), dims="time", name="dose")
+    >>> cases = xr.DataArray([2, 3, 6, 7, 8, 15, 18, 30], dims="time")
+    >>> band = xb.bands(cases, xb.Regression(dose, family="poisson"), seed=0)
+    >>> band.estimand.values.tolist(), band.estimate.round(2).values.tolist()
+    (['intercept', 'dose'], [0.84, 0.36])
+    """
+
+    predictors: Any
+    family: str = "gaussian"
+    exposure: Argument | None = None
+    harmonics: int = 0
+    season: SeasonChoice = "auto"
+
+    def __post_init__(self) -> None:
+        check_family(self.family, self.exposure)
+        check_count("harmonics", self.harmonics, least=0)
+        if check_season(self.season) == "remove" and self.harmonics:
+            raise ValueError("harmonics and season='remove' both fit the seasonal cycle. Leave one out.")
+
+    def _terms(self, source: Source, labels: Sequence[str] | None = None) -> tuple[list[Column], dict[str, Any]]:
+        shared, fields = split_predictors(source, self.predictors)
+        terms = [term for column in shared for term in expanded(source, column, labels)]
+        constant = Column("intercept", np.ones(source.rows), "1")
+        return [constant, *terms, *annual_waves(source.axis, self.harmonics)], fields
+
+    def bind(self, source: Source) -> Estimator:
+        terms, fields = self._terms(source)
+        labels = [*(term.name for term in terms), *fields]
+        if len(set(labels)) < len(labels):
+            raise ValueError(f"predictors repeats a name among {labels}. Pass a mapping from distinct names.")
+        season = Season(np.empty((source.rows, 0)), "fitted as harmonics")
+        if not self.harmonics:
+            season = seasonal_cycle(source.axis, self.season, [term.values for term in terms[1:]])
+
+        raw = np.column_stack([term.values for term in terms])
+        centre, spread = np.nanmean(raw, axis=0), np.nanstd(raw, axis=0)
+        centre[0] = 0.0
+        spread[np.nanmin(raw, axis=0) == np.nanmax(raw, axis=0)] = 1.0
+        design = np.column_stack([(raw - centre) / spread, season.columns, np.zeros((source.rows, len(fields)))])
+        contrasts = np.zeros((len(labels), design.shape[1]))
+        contrasts[: len(terms), : len(terms)] = np.diag(1 / spread)
+        contrasts[0, 1 : len(terms)] = -(centre / spread)[1:]
+        contrasts[len(terms) :, design.shape[1] - len(fields) :] = np.eye(len(fields))
+        _check_distinct(design, labels[: len(terms)])
+
+        per = [term.units for term in terms] + [getattr(f, "attrs", {}).get("units") for f in fields.values()]
+        for field in fields.values():
+            source.channel(field, "predictors")
+        return linear_model(
+            self.family,
+            glm.bind_exposure(source, self.exposure),
+            len(fields),
+            estimands=Estimands(
+                labels,
+                units=[_units(self.family, unit) for unit in per],
+                long_name="regression coefficient of {}",
+            ),
+            provenance={"statistic": "regression", "family": self.family, "season": season.note},
+            design=design,
+            contrasts=contrasts,
+            slow_terms=1 + _slow_count(source.axis.position, design[:, 1 : len(terms)]),
+        )
+
+    def design_at(self, source: Source, labels: Sequence[str]) -> tuple[Floats, Floats]:
+        """For new rows, the (n, e) values of the terms of a fit, and the (n,) exposure."""
+        labels = [str(label) for label in labels]
+        terms, fields = self._terms(source, labels)
+        exposure = glm.bind_exposure(source, self.exposure)
+        if fields or exposure is None:
+            raise ValueError(
+                "A prediction needs predictors and an exposure that all cells share. Predict one cell at a "
+                "time, or predict the rate with exposure=1 and multiply."
+            )
+        columns = {term.name: term.values for term in terms}
+        if set(labels) != set(columns):
+            raise ValueError(f"The fit has the terms {labels}, but this regression has {list(columns)}.")
+        return np.column_stack([columns[label] for label in labels]), exposure
+
+    def expected(self, linear: Floats, exposure: Floats) -> Floats:
+        """The mean, given the linear predictor."""
+        return glm.expected(self.family, linear, exposure)
+
+
+def linear_model(family: str, exposure: Floats | None, fields: int = 0, **parts: Any) -> Estimator:
+    if family == "gaussian" and not fields:
+        return LeastSquares(**parts)
+    return glm.GeneralisedLinear(family=family, exposure=exposure, fields=fields, **parts)
+
+
+def _units(family: str, predictor: str | None) -> str:
+    per = "" if predictor in (None, "", "1") else f"{predictor}-1" if predictor.isalpha() else f"({predictor})-1"
+    return f"{{}} {per}" if family == "gaussian" else per or "1"
+
+
+def _check_distinct(design: Floats, labels: list[str]) -> None:
+    rows = design[~np.isnan(design).any(axis=1)]
+    solved = solve_contrasts(np.eye(len(labels), design.shape[1]), (rows.T @ rows)[None])[1][0]
+    if tangled := [label for label, row in zip(labels, solved, strict=True) if np.isnan(row).any()]:
+        raise ValueError(
+            f"predictors cannot be told apart in the {len(rows)} complete rows: {tangled} follow from the "
+            "other terms. Drop one, use fewer harmonics, or pass season='keep'."
+        )
+
+
+def _slow_count(position: Floats, predictors: Floats) -> int:
+    time = (position - position.mean()) / (position.std() or 1.0)
+    basis = np.linalg.qr(np.vander(time, 4))[0]
+    filled = np.nan_to_num(predictors)
+    return int(np.sum(((basis.T @ filled) ** 2).sum(axis=0) > SLOW_SHARE * (filled**2).sum(axis=0)))

@@ -1,0 +1,173 @@
+"""Return levels of block maxima."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from numbers import Real
+from typing import Any, NamedTuple
+
+import numpy as np
+import scipy
+
+from xband.protocols import Argument, Estimands, Estimator, Floats, Linearization, Source
+from xband.statistics.least_squares import LeastSquares
+from xband.statistics.predictors import EPOCH, is_sample_dates, numeric_column
+from xband.statistics.quantile import checked_numbers
+
+LEAST_MAXIMA = 10
+# The band agrees with the profile likelihood at this many standard errors, between a 95% interval and a band.
+PROFILE_AT = 2.2
+
+
+@dataclass(frozen=True, eq=False)
+class ReturnLevel:
+    """The level that annual maxima exceed once in so many years, from a maximum likelihood GEV fit.
+
+    The limits are asymmetric, and follow the profile likelihood. A band carries the fit as the coordinates
+    ``gev_location``, ``gev_scale``, ``gev_shape`` and, with a covariate, ``gev_slope``. A positive shape is a
+    heavy tail, as in the climate literature; SciPy's sign is the opposite. The shape is kept between -0.9
+    and 1.5, and a cell needs ten maxima. Nothing is tested unless ``null`` is given.
+
+    Parameters
+    ----------
+    periods
+        One return period or several, in years, each above 1. They label the dimension ``return_period``.
+    covariate
+        A series in which the location is linear, such as global temperature or ``"time"``.
+    at
+        The value of the covariate at which levels and the location are given; a year, if it is dates. By
+        default its last value. The attribute ``at`` records it.
+
+    References
+    ----------
+    Coles (2001), An Introduction to Statistical Modeling of Extreme Values, chapters 3 and 6.
+
+    Examples
+    --------
+    >>> gumbel = -np.log(-np.log(np.random.default_rng(0).random(200)))
+    >>> band = xb.bands(xr.DataArray(gumbel, dims="time"), xb.ReturnLevel([10, 100]), seed=0)
+    >>> bool((band.upper - band.estimate > band.estimate - band.lower).all())
+    True
+    """
+
+    periods: float | Sequence[float] | Floats
+    covariate: Argument | None = None
+    at: Any = None
+
+    def __post_init__(self) -> None:
+        if not (checked_numbers("periods", self.periods, "[10, 100]") > 1).all():
+            raise ValueError(f"periods must be above 1, not {self.periods!r}; a 1% chance a year is 100.")
+        if self.at is not None and self.covariate is None:
+            raise ValueError("at is a value of the covariate. Pass covariate= too, or leave at out.")
+        if self.at is not None:
+            at = np.asarray(self.at)
+            if at.ndim or not isinstance(at.item(), Real) or at.dtype.kind in "mM" or not np.isfinite(at):
+                raise TypeError(f"at must be one number, or a year, not {self.at!r}. Make a call for each.")
+
+    def bind(self, source: Source) -> Estimator:
+        axis = source.axis
+        if axis.calendar is not None and len(np.unique(axis.position)) > 1.5 * (np.ptp(axis.position) + 1):
+            raise ValueError(
+                f"ReturnLevel needs annual maxima, but {axis.name!r} has several stamps a year. Take them "
+                f"first: data.resample({axis.name}='YS').max()."
+            )
+        periods = np.array(self.periods, ndmin=1)
+        provenance: dict[str, Any] = {"statistic": "return_level"}
+        details, shift = ("gev_location", "gev_scale", "gev_shape"), np.zeros(source.rows)
+        if self.covariate is not None:
+            column = source.column(self.covariate, "covariate")
+            x = numeric_column(source, column, "covariate").values + EPOCH * is_sample_dates(source, column)
+            provenance["at"] = float(x[~np.isnan(x)][-1] if self.at is None else self.at)
+            details, shift = (*details, "gev_slope"), x - provenance["at"]
+        estimands = Estimands(
+            periods, dim="return_period", scalar=np.ndim(self.periods) == 0, long_name="return level of {}"
+        )
+        spread = float(np.nanstd(shift)) or 1.0
+        design = np.column_stack([np.ones(source.rows), shift / spread])
+        return GevLevels(
+            estimands=estimands,
+            null=None,
+            details=details,  # type: ignore[arg-type]
+            provenance=provenance,
+            reduced=-np.log(-np.log1p(-1 / periods)),
+            line=LeastSquares(estimands=estimands, design=design, contrasts=np.eye(2)),
+            covariate_spread=spread,
+        )
+
+
+class _Standardised(NamedTuple):
+    """Values less their least-squares line, over the spread of what is left, laid out for the kernels."""
+
+    y: Floats  # (k, n)
+    x: Floats  # (n,)
+    present: Floats  # (k, n)
+    line: Floats  # (2, k)
+    spread: Floats  # (k,)
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class GevLevels(Estimator):
+    reduced: Floats  # the Gumbel variate of each period
+    line: LeastSquares  # in the covariate, which is zero where the levels are given, or zero throughout
+    covariate_spread: float
+
+    def _standardised(self, values: Floats) -> _Standardised:
+        residuals = self.line.residuals(values[0]).T
+        present, y = np.ascontiguousarray(~np.isnan(residuals), np.float64), np.nan_to_num(residuals)
+        spread = np.sqrt((y**2).sum(axis=1) / present.sum(axis=1))
+        x, line = np.nan_to_num(self.line.design[:, 1]), self.line.coefficients(values[0])
+        return _Standardised(np.ascontiguousarray(y / spread[:, None]), x, present, line, spread)
+
+    def _fits(self, data: _Standardised, weights: Floats | None = None) -> Floats:
+        from xband.numerics import gev
+
+        least = LEAST_MAXIMA if weights is None else LEAST_MAXIMA // 2
+        weights = np.ones((1, len(data.x))) if weights is None else np.ascontiguousarray(weights, np.float64)
+        fits = gev.fit(data.y, data.x, data.present, weights, float(least))
+        fits[:, data.present.sum(axis=1) < LEAST_MAXIMA] = np.nan
+        return fits
+
+    def _parameters(self, data: _Standardised, fits: Floats) -> Floats:
+        """Location, scale, shape and slope in the units of the data, each (b, k)."""
+        location, slope, log_scale, shape = np.moveaxis(fits, -1, 0)
+        slope = (data.line[1] + data.spread * slope) / self.covariate_spread
+        return np.stack([data.line[0] + data.spread * location, data.spread * np.exp(log_scale), shape, slope])
+
+    def _levels(self, data: _Standardised, fits: Floats) -> Floats:
+        location, scale, shape, _ = self._parameters(data, fits)[:, :, None]
+        reduced = self.reduced[:, None]
+        return location + scale * reduced * scipy.special.exprel(shape * reduced)
+
+    def estimate(self, values: Floats) -> Floats:
+        data = self._standardised(values)
+        return self._levels(data, self._fits(data))[0]
+
+    def reweighted(self, values: Floats, weights: Floats) -> Floats:
+        data = self._standardised(values)
+        return self._levels(data, self._fits(data, weights))
+
+    def fitted(self, values: Floats) -> Floats:
+        return self.line.fitted(values)
+
+    def linearize(self, values: Floats) -> Linearization:
+        from xband.numerics import gev
+
+        data = self._standardised(values)
+        fits = self._fits(data)
+        influence, distances = gev.influence_and_limits(*data[:3], fits[0], self.reduced, PROFILE_AT)
+        down, up = distances * data.spread
+        # The standard error and bend that put the limits at these two distances.
+        error, bend = down / scipy.special.exprel(-np.log(up / down)) / PROFILE_AT, 1 / down - 1 / up
+        present = data.present.T
+        count = present.sum(axis=0)
+        # A few maxima dominate the influence, and would make its variance erratic. The likelihood gives the
+        # size of the error; normal scores of the influence only tell how rows and cells move together.
+        ranks = np.where(present > 0, influence, np.inf).round(12).argsort(axis=1, kind="stable").argsort(axis=1)
+        scores = np.where(present > 0, scipy.special.ndtri((ranks + 0.5) / count), np.nan)
+        scores /= np.sqrt(np.nansum(scores**2, axis=1, keepdims=True) / (count - 1))
+        return Linearization(
+            np.where(np.isfinite(error * bend), self._levels(data, fits)[0], np.nan),
+            np.where(count >= LEAST_MAXIMA, scores, np.nan),
+            present * np.nan_to_num(error / np.sqrt(count), nan=1.0)[:, None],
+            bend=np.nan_to_num(bend),
+            details=self._parameters(data, fits)[: len(self.details), 0],
+        )

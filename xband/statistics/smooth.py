@@ -1,0 +1,80 @@
+"""A smooth curve through time."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import scipy
+
+from xband.protocols import Estimands, Estimator, Source
+from xband.statistics.least_squares import LeastSquares
+from xband.statistics.season import Season, SeasonChoice, check_season, seasonal_cycle
+from xband.validation import check_count
+
+# Each point of the curve has a weight for every row, so long records get fewer points than stamps.
+EVERY_STAMP_UP_TO = 600
+THINNED_POINTS = 200
+MOST_WEIGHTS = 2_000_000
+POINTS_PER_TERM = 4
+
+
+@dataclass(frozen=True)
+class Smooth:
+    """A natural cubic spline in time, fitted by least squares. Its band holds for the whole curve.
+
+    What is estimated is the best such spline for the true mean. Features too sharp for ``df`` count as noise.
+
+    Parameters
+    ----------
+    df
+        The number of coefficients, with knots at evenly spaced stamps. 2 is a straight line.
+    points
+        At how many evenly spread stamps the curve is given. By default at every stamp up to 600, and at
+        about 100 to 200 of a longer record; ``result.interp(time=...)`` fills in between.
+    season
+        "auto" fits the seasonal cycle jointly and leaves it out of the curve, on sub-annual dates that span
+        two years or more, unless the spline has two knots a year or more and so can follow it. "remove" and
+        "keep" decide for yourself.
+
+    Examples
+    --------
+    >>> y = xr.DataArray(np.random.default_rng(0).normal(size=50), {"time": np.arange(1971, 2021)})
+    >>> xb.bands(y, xb.Smooth(df=4), seed=0).lower.sizes
+    Frozen({'time': 50})
+    """
+
+    df: int
+    points: int | None = None
+    season: SeasonChoice = "auto"
+
+    def __post_init__(self) -> None:
+        check_count("df", self.df, least=2)
+        if self.points is not None:
+            check_count("points", self.points, least=2)
+        check_season(self.season)
+
+    def bind(self, source: Source) -> Estimator:
+        axis = source.axis
+        if axis.labels.dtype.kind in "OUT" and axis.calendar is None:
+            raise TypeError(f"Smooth needs dates or numbers along {axis.name!r}, not {axis.labels[0]!r}.")
+        stamps, first_rows = np.unique(axis.position, return_index=True)
+        if self.df > min(len(stamps), source.rows - 2):
+            raise ValueError(f"df={self.df} is too many for {len(stamps)} stamps. Use a smaller df.")
+        knots = np.quantile(stamps, np.linspace(0, 1, self.df))
+        basis = scipy.interpolate.CubicSpline(knots, np.eye(self.df), bc_type="natural")(axis.position)
+        season = seasonal_cycle(axis, self.season)
+        if self.season == "auto" and season.columns.size and self.df - 1 >= 2 * np.ptp(stamps):
+            season = Season(season.columns[:, :0], "kept: the spline can follow it")
+        count = min(self.points or self._default_points(len(stamps), source.rows), len(stamps))
+        shown = first_rows[np.rint(np.linspace(0, len(stamps) - 1, count)).astype(np.intp)]
+        return LeastSquares(
+            estimands=Estimands(axis.labels[shown], dim=axis.name, long_name="smoothed {}"),
+            provenance={"statistic": "smooth", "df": int(self.df), "season": season.note},
+            design=np.column_stack([basis, season.columns]),
+            contrasts=np.pad(basis[shown], [(0, 0), (0, season.columns.shape[1])]),
+            slow_terms=int(self.df),
+        )
+
+    def _default_points(self, stamps: int, rows: int) -> int:
+        if stamps <= EVERY_STAMP_UP_TO:
+            return stamps
+        return max(POINTS_PER_TERM * self.df, min(THINNED_POINTS, MOST_WEIGHTS // rows))
