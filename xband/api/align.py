@@ -94,7 +94,9 @@ def _without_bounds(data: Data, dim: str) -> Data:
 def _dates(data: Data, dim: str, name: str) -> pd.Index:
     check_data(data, name)
     if not data.sizes.get(dim) or not is_dates(index := checked_stamps(data, dim)):
-        raise ValueError(f"The {name} has no dates along dim={dim!r}. Name its time dimension, or convert it.")
+        raise ValueError(
+            f"The {name} has no dates along dim={dim!r}. Name its time dimension, or convert it."
+        )
     if (bounds := _bounds_name(data, dim)) and data[bounds].dtype.kind in "MO":
         start, end = data[bounds].transpose(dim, ...).values.T
         return xr.DataArray(start, {dim: start + (end - start) / 2}).get_index(dim)
@@ -117,7 +119,9 @@ def _axis(keys: Ints, like: pd.Index) -> pd.Index:
     days = [(key // 10_000, key // 100 % 100, key % 100) for key in keys.tolist()]
     if isinstance(like, xr.CFTimeIndex):
         return xr.CFTimeIndex([like.date_type(*day) for day in days])
-    return pd.DatetimeIndex(np.array([f"{y:04}-{m:02}-{d:02}" for y, m, d in days], f"datetime64[{like.unit}]"))
+    return pd.DatetimeIndex(
+        np.array([f"{y:04}-{m:02}-{d:02}" for y, m, d in days], f"datetime64[{like.unit}]")
+    )
 
 
 def _indexer(own: Ints, shared: Ints) -> Ints | slice:

@@ -11,5 +11,17 @@ from xband.statistics.return_level import ReturnLevel
 from xband.statistics.smooth import Smooth
 from xband.statistics.theil_sen import TheilSen
 
-__all__ = ["Correlation", "Difference", "OfMeans", "Quantile", "Ratio", "Regression", "ReturnLevel", "Smooth",
-"StandardDeviation", "TheilSen", "Variance", "align_time"]
+__all__ = [
+    "Correlation",
+    "Difference",
+    "OfMeans",
+    "Quantile",
+    "Ratio",
+    "Regression",
+    "ReturnLevel",
+    "Smooth",
+    "StandardDeviation",
+    "TheilSen",
+    "Variance",
+    "align_time",
+]

@@ -186,7 +186,14 @@ def fit(y: Floats, x: Floats, present: Floats, weights: Floats, least: float) ->
 
 @kernel
 def _profile_limit(
-    y: Floats, x: Floats, weights: Floats, theta: Floats, peak: float, way: Floats, reduced: float, root: float
+    y: Floats,
+    x: Floats,
+    weights: Floats,
+    theta: Floats,
+    peak: float,
+    way: Floats,
+    reduced: float,
+    root: float,
 ) -> float:
     """How far the level moves, setting out along ``way``, until the deviance's signed root is ``root``."""
     trial, move, stretch, offset = theta.copy(), way.copy(), root, np.nan
@@ -236,5 +243,7 @@ def influence_and_limits(
                 way[j] /= error
             for side in range(2):
                 signed = (2 * side - 1) * root
-                distances[side, e, k] = _profile_limit(y[k], x, present[k], theta, peak, way, reduced[e], signed)
+                distances[side, e, k] = _profile_limit(
+                    y[k], x, present[k], theta, peak, way, reduced[e], signed
+                )
     return influence, distances

@@ -32,7 +32,9 @@ def bind_exposure(source: Source, exposure: Argument | None) -> Floats | None:
     else:
         values = source.column(exposure, "exposure").values
     if values.dtype.kind not in "biuf" or ((values < 0) | np.isinf(values)).any() or not (values > 0).any():
-        raise ValueError("exposure must hold finite, non-negative numbers, not all zero. Do not take its log.")
+        raise ValueError(
+            "exposure must hold finite, non-negative numbers, not all zero. Do not take its log."
+        )
     return values.astype(np.float64)
 
 
@@ -101,12 +103,16 @@ class GeneralisedLinear(Estimator):
             odds = rate / (1 - rate) if self.family == "binomial" else rate
             start[0] = rate if self.family == "gaussian" else np.log(odds)
         if not np.isfinite(start).all():
-            return np.full((len(weights), len(start)), np.nan), np.full((len(weights), len(cell.contrasts)), np.nan)
+            return np.full((len(weights), len(start)), np.nan), np.full(
+                (len(weights), len(cell.contrasts)), np.nan
+            )
         family = FAMILIES.index(self.family)
         fits, steps, pivots = fit_cell(family, cell.design, cell.y, cell.size, weights, start)
         estimates = fits @ cell.contrasts.T
         if self.family != "gaussian":
-            estimates[np.abs(steps @ cell.contrasts.T) > DIVERGING * np.abs(cell.contrasts).max(axis=1)] = np.nan
+            estimates[np.abs(steps @ cell.contrasts.T) > DIVERGING * np.abs(cell.contrasts).max(axis=1)] = (
+                np.nan
+            )
         if (short := (pivots == 0).any(axis=1)).any():
             gram = grams(cell.design.T, weights[short] * (cell.size > 0))
             estimates[short] += 0 * solve_contrasts(cell.contrasts, gram)[1].sum(axis=-1)
@@ -132,7 +138,9 @@ class GeneralisedLinear(Estimator):
     def fitted(self, values: Floats) -> Floats:
         self._check(values)
         means = [
-            np.where(cell.size > 0, expected(self.family, self._fit(cell)[0] @ cell.design, cell.size), np.nan)
+            np.where(
+                cell.size > 0, expected(self.family, self._fit(cell)[0] @ cell.design, cell.size), np.nan
+            )
             for cell in self._cells(values)
         ]
         return np.stack(means, axis=-1)[None]

@@ -42,7 +42,9 @@ class OfMeans:
 
     def __post_init__(self) -> None:
         if not callable(self.func):
-            raise TypeError(f"func must be a function of means, such as lambda a, b: a / b, not {self.func!r}.")
+            raise TypeError(
+                f"func must be a function of means, such as lambda a, b: a / b, not {self.func!r}."
+            )
 
     def bind(self, source: Source) -> Estimator:
         call = _Call.of(self.func, source.variables)
@@ -96,7 +98,9 @@ class _Call:
         if needed and set(needed) <= set(variables):
             return cls(func, tuple(needed), True)
         if len(needed) != 1:
-            raise ValueError(f"func has the parameters {needed}; name them after the variables {list(variables)}.")
+            raise ValueError(
+                f"func has the parameters {needed}; name them after the variables {list(variables)}."
+            )
         return cls(func, variables, False)
 
     def __call__(self, means: Floats) -> Any:
@@ -153,4 +157,6 @@ class FunctionOfMeans(Estimator):
         skew = np.einsum("enk,enk,enk->ek", influence, influence, influence) / (count * error) ** 3
         bend = np.clip(curve + 2 / 3 * skew, -MOST_LEAN, MOST_LEAN) / error
         weights = np.broadcast_to(mask / np.maximum(count, 1), (len(estimate), *mask.shape))
-        return Linearization(estimate, np.where(mask > 0, influence, np.nan), weights, bend=np.nan_to_num(bend))
+        return Linearization(
+            estimate, np.where(mask > 0, influence, np.nan), weights, bend=np.nan_to_num(bend)
+        )

@@ -38,4 +38,6 @@ def elapsed(axis: Axis, per: str) -> tuple[Floats, str]:
 
 
 def periods_in_year(calendar: Calendar, per: str) -> float:
-    return calendar.days_per_year / _DAYS[per] if per in _DAYS else 12.0 if per == "month" else 1 / _YEARS[per]
+    return (
+        calendar.days_per_year / _DAYS[per] if per in _DAYS else 12.0 if per == "month" else 1 / _YEARS[per]
+    )

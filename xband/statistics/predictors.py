@@ -35,12 +35,16 @@ def numeric_column(source: Source, column: Column, name: str, *, must_vary: bool
     if is_sample_dates(source, column):
         return Column(column.name, years_since_epoch(source.axis), "year")
     if column.values.dtype.kind not in "biuf":
-        raise TypeError(f"{name} must hold numbers, but {column.name!r} holds {column.values.dtype}. Convert it.")
+        raise TypeError(
+            f"{name} must hold numbers, but {column.name!r} holds {column.values.dtype}. Convert it."
+        )
     values = column.values.astype(np.float64)
     if np.isinf(values).any():
         raise ValueError(f"{name} has infinite values in {column.name!r}. Set them to NaN to leave them out.")
     if must_vary and len(np.unique(values[~np.isnan(values)])) < 2:
-        raise ValueError(f"{name} does not vary: {column.name!r} is constant or missing. Check its selection.")
+        raise ValueError(
+            f"{name} does not vary: {column.name!r} is constant or missing. Check its selection."
+        )
     return column._replace(values=values)
 
 

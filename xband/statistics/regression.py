@@ -69,7 +69,9 @@ class Regression:
         if check_season(self.season) == "remove" and self.harmonics:
             raise ValueError("harmonics and season='remove' both fit the seasonal cycle. Leave one out.")
 
-    def _terms(self, source: Source, labels: Sequence[str] | None = None) -> tuple[list[Column], dict[str, Any]]:
+    def _terms(
+        self, source: Source, labels: Sequence[str] | None = None
+    ) -> tuple[list[Column], dict[str, Any]]:
         shared, fields = split_predictors(source, self.predictors)
         terms = [term for column in shared for term in expanded(source, column, labels)]
         constant = Column("intercept", np.ones(source.rows), "1")
@@ -88,7 +90,9 @@ class Regression:
         centre, spread = np.nanmean(raw, axis=0), np.nanstd(raw, axis=0)
         centre[0] = 0.0
         spread[np.nanmin(raw, axis=0) == np.nanmax(raw, axis=0)] = 1.0
-        design = np.column_stack([(raw - centre) / spread, season.columns, np.zeros((source.rows, len(fields)))])
+        design = np.column_stack(
+            [(raw - centre) / spread, season.columns, np.zeros((source.rows, len(fields)))]
+        )
         contrasts = np.zeros((len(labels), design.shape[1]))
         contrasts[: len(terms), : len(terms)] = np.diag(1 / spread)
         contrasts[0, 1 : len(terms)] = -(centre / spread)[1:]
@@ -140,7 +144,13 @@ def linear_model(family: str, exposure: Floats | None, fields: int = 0, **parts:
 
 
 def _units(family: str, predictor: str | None) -> str:
-    per = "" if predictor in (None, "", "1") else f"{predictor}-1" if predictor.isalpha() else f"({predictor})-1"
+    per = (
+        ""
+        if predictor in (None, "", "1")
+        else f"{predictor}-1"
+        if predictor.isalpha()
+        else f"({predictor})-1"
+    )
     return f"{{}} {per}" if family == "gaussian" else per or "1"
 
 

@@ -130,7 +130,9 @@ class GevLevels(Estimator):
         """Location, scale, shape and slope in the units of the data, each (b, k)."""
         location, slope, log_scale, shape = np.moveaxis(fits, -1, 0)
         slope = (data.line[1] + data.spread * slope) / self.covariate_spread
-        return np.stack([data.line[0] + data.spread * location, data.spread * np.exp(log_scale), shape, slope])
+        return np.stack(
+            [data.line[0] + data.spread * location, data.spread * np.exp(log_scale), shape, slope]
+        )
 
     def _levels(self, data: _Standardised, fits: Floats) -> Floats:
         location, scale, shape, _ = self._parameters(data, fits)[:, :, None]
@@ -161,7 +163,9 @@ class GevLevels(Estimator):
         count = present.sum(axis=0)
         # A few maxima dominate the influence, and would make its variance erratic. The likelihood gives the
         # size of the error; normal scores of the influence only tell how rows and cells move together.
-        ranks = np.where(present > 0, influence, np.inf).round(12).argsort(axis=1, kind="stable").argsort(axis=1)
+        ranks = (
+            np.where(present > 0, influence, np.inf).round(12).argsort(axis=1, kind="stable").argsort(axis=1)
+        )
         scores = np.where(present > 0, scipy.special.ndtri((ranks + 0.5) / count), np.nan)
         scores /= np.sqrt(np.nansum(scores**2, axis=1, keepdims=True) / (count - 1))
         return Linearization(

@@ -118,7 +118,10 @@ class _Series(NamedTuple):
 def _centred_ranks(values: Floats, tolerance: float = 0.0) -> Floats:
     """How many values lie below each, less how many lie above."""
     ordered = np.sort(values)
-    below, not_above = np.searchsorted(ordered, values - tolerance), np.searchsorted(ordered, values + tolerance, "right")
+    below, not_above = (
+        np.searchsorted(ordered, values - tolerance),
+        np.searchsorted(ordered, values + tolerance, "right"),
+    )
     return (below + not_above - len(values)).astype(np.float64)
 
 
@@ -142,7 +145,9 @@ class MedianSlope(Estimator):
             yield _Series(rows, self.time[rows], y[rows])
 
     def estimate(self, values: Floats) -> Floats:
-        return np.array([[cell.median(np.ones(len(cell.rows))) for cell in self._cells(self._anomalies(values))]])
+        return np.array(
+            [[cell.median(np.ones(len(cell.rows))) for cell in self._cells(self._anomalies(values))]]
+        )
 
     def reweighted(self, values: Floats, weights: Floats) -> Floats:
         draws = [cell.medians(weights[:, cell.rows]) for cell in self._cells(self._anomalies(values))]
@@ -158,7 +163,9 @@ class MedianSlope(Estimator):
 
         estimate = self.estimate(values)
         residuals, weights = 0 * values, np.zeros(values.shape)
-        for k, (cell, slope) in enumerate(zip(self._cells(self._anomalies(values)), estimate[0], strict=True)):
+        for k, (cell, slope) in enumerate(
+            zip(self._cells(self._anomalies(values)), estimate[0], strict=True)
+        ):
             if np.isnan(slope):
                 continue
             # Kendall's score is about the sum of time rank times residual rank over n, and falls by two for

@@ -63,7 +63,9 @@ class Trend:
         long_name = "trend of {}" if gaussian else "growth rate of {}"
         estimands, contrasts = Estimands(["trend"], scalar=True, units=units, long_name=long_name), [slope]
         if self.level:
-            estimands = Estimands(["level", "trend"], units=["{}" if gaussian else "1", units], long_name=long_name)
+            estimands = Estimands(
+                ["level", "trend"], units=["{}" if gaussian else "1", units], long_name=long_name
+            )
             contrasts = [constant - self._since_origin(source.axis).mean() * slope, slope]
         return linear_model(
             self.family,
