@@ -1,7 +1,6 @@
 """Bands of a statistic on independent rows or clusters, and the labels of all multiplier bands."""
 
 from collections.abc import Mapping
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -45,11 +44,7 @@ def independent_bands(
         estimator=estimator,
         channels=len(panel.channels),
     )
-    # A very long series overfills a block on its own, so fewer are worked on at once.
-    settings = options.current()
-    affordable = max(1, 3 * settings.threads * settings.block_bytes // method.cell_bytes)
-    with options.local(replace(settings, threads=min(settings.threads, affordable))):
-        fields = engine.map_families(method, with_null(panel, layout, null, estimator.null))
+    fields = engine.map_families(method, with_null(panel, layout, null, estimator.null))
     return multiplier_dataset(
         layout,
         fields,
