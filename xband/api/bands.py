@@ -6,12 +6,16 @@ import xarray as xr
 
 from xband import engine, options
 from xband.api.binding import question_for, with_null
+from xband.api.multiplier_bands import independent_bands
+from xband.api.resampled_bands import resampled_bands
+from xband.api.schemes import sample_dims
 from xband.inference.band import check_replicates
 from xband.inference.serial import NoiseModel, SerialBands
 from xband.labels.band_result import band_dataset
 from xband.labels.source import LabelledSource
 from xband.labels.variables import Data, Dims, Over
 from xband.protocols import Argument, Linearizable, Seed
+from xband.schemes.specs import SchemeLike
 from xband.schemes.streams import resolve_seed
 from xband.statistics.named import StatisticLike, as_statistic
 from xband.validation import check_choice, check_level
@@ -30,7 +34,7 @@ def bands(
     null: float | xr.DataArray | None = None,
     dependence: str = "serial",
     cluster: Argument | None = None,
-    scheme: Any = None,
+    scheme: SchemeLike | None = None,
     method: str = "auto",
     replicates: int = 2000,
     seed: Seed = None,
@@ -94,20 +98,16 @@ def bands(
     check_choice("dependence", dependence, ("serial", "independent"))
     check_choice("method", method, METHODS)
     replicates, seed = check_replicates(replicates, check_level(level)), resolve_seed(seed)
-    source = LabelledSource(data, dim)
+    source = LabelledSource(data, sample_dims(dim, scheme))
     estimator = as_statistic(statistic).bind(source)
     call: dict[str, Any] = dict(
         over=over, level=level, side=side, null=null, replicates=replicates, seed=seed
     )  # noqa: C408
     if scheme is not None or method != "auto" or not isinstance(estimator, Linearizable):
-        from xband.api.resampled_bands import resampled_bands
-
         return resampled_bands(
             source, estimator, dependence=dependence, cluster=cluster, scheme=scheme, method=method, **call
         )
     if cluster is not None or dependence == "independent":
-        from xband.api.multiplier_bands import independent_bands
-
         return independent_bands(source, estimator, cluster=cluster, **call)
 
     panel, layout = source.unpack(estimator.estimands, over)

@@ -30,12 +30,13 @@ def describe(
     """From closed-up (k, n) residuals, (e, 1 or k, n) weights and (1 or k, n) window numbers.
 
     Returns, as (e, k): the noise variance under the weights over its plain mean; the reciprocal degrees of
-    freedom that this ratio costs; and the weights' own skewness. Then the (k,) skewness of the innovations,
-    and (e, k, windows) unit vectors whose inner products are the correlations of the errors.
+    freedom that this ratio costs; and the weights' own skewness. Then the (2, k) skewness of the
+    innovations, without and with their feedback on later variance; and (e, k, windows) unit vectors whose
+    inner products are the correlations of the errors.
     """
     (k, n), estimands = residuals.shape, len(weights)
     ratio, spread, lopsided = np.empty((estimands, k)), np.empty((estimands, k)), np.empty((estimands, k))
-    skewness, curves = np.empty(k), np.zeros((estimands, k, window_count))
+    skewness, curves = np.empty((2, k)), np.zeros((estimands, k, window_count))
     shocks = np.empty(n)
     for i in range(k):
         m, x, window = counts[i], residuals[i], windows[i % len(windows)]
@@ -52,7 +53,12 @@ def describe(
         for t in range(m):
             second += shocks[t] * shocks[t]
             third += shocks[t] * shocks[t] * shocks[t]
-        skewness[i] = third * math.sqrt(m) / second**1.5
+        feedback = 0.0  # in rain or counts, a high value also raises the variance of the next
+        for t in range(1, m):
+            feedback += shocks[t] * shocks[t] * x[t - 1]
+        plain = skewness[0, i] = third * math.sqrt(m) / second**1.5
+        evident = plain**2 / (plain**2 + 50 / m)
+        skewness[1, i] = plain + evident * 3 * (1 + phi) * feedback * unit * math.sqrt(m) / second**1.5
         for e in range(estimands):
             w, curve = weights[e, i % weights.shape[1]], curves[e, i]
             w2 = w3 = w4 = felt = 0.0

@@ -20,6 +20,7 @@ from xband.schemes.streams import Stream
 WINDOWS = 256  # errors are correlated through the sums of their innovations in this many stretches of time
 SAMPLE_VALUES = 2**22  # of a family are screened, and from those ...
 LEARNING_CELLS = 256  # ... this many usable cells are learnt from
+SKEW_ALLOWANCE = 1.4  # samples show less skewness than their source has
 GOLDEN = (np.sqrt(5) - 1) / 2
 
 
@@ -84,8 +85,12 @@ class NoiseModel:
         return cls(estimator, axis.slots, None if "season" in estimator.provenance else parts_of_year(axis))
 
     @property
+    def base(self) -> Floats:
+        return base_prior(int(self.slots[-1]) + 1)
+
+    @property
     def windows(self) -> int:
-        return min(WINDOWS, int(self.slots.max()) + 1)
+        return min(WINDOWS, int(self.slots[-1]) + 1)
 
     @property
     def sample_cells(self) -> int:
@@ -94,9 +99,7 @@ class NoiseModel:
     @property
     def cell_bytes(self) -> int:
         estimands = len(self.estimator.estimands)
-        return 8 * (
-            len(self.slots) * (4 + 4 * estimands) + 3 * len(base_prior()) + 2 * estimands * self.windows
-        )
+        return 8 * (len(self.slots) * (4 + 4 * estimands) + 3 * len(self.base) + 2 * estimands * self.windows)
 
     def learn(self, sample: Block) -> Prior | None:
         if sample.cells == sample.families:
@@ -110,20 +113,24 @@ class NoiseModel:
             piece = screen(np.take(values, chosen.flat[places], axis=-1))
             for found in self._residuals(*linearize(self.estimator, piece)):
                 if found.kind not in parts:
-                    widths = (len(base_prior()), SHARED_COSINES, 1)
+                    widths = (len(self.base), SHARED_COSINES, 1)
                     parts[found.kind] = tuple(np.zeros((chosen.size, width)) for width in widths)  # type: ignore[assignment]
                 likelihood, slowest, skewness = parts[found.kind]
-                skewness[places[found.cells], 0] = found.description[3]
+                skewness[places[found.cells], 0] = found.description[3][1]
                 for periodogram in found.periodograms:
                     at = places[found.cells[periodogram.cells]]
                     likelihood[at] = np.nan_to_num(posterior.likelihoods(periodogram)[0])
                     slowest[at] = periodogram.slowest
         kinds = len(self.estimator.estimands) if max(parts, default=0) else 1
-        prior = Prior(np.tile(base_prior(), (kinds, sample.families, 1)), np.zeros((kinds, sample.families)))
+        prior = Prior(np.tile(self.base, (kinds, sample.families, 1)), np.zeros((kinds, sample.families)))
         for kind, part in parts.items():
             likelihood, slowest, skewness = (array.reshape(*chosen.shape, -1) for array in part)
-            prior.shapes[kind] = posterior.family_prior(likelihood, posterior.independent_cells(slowest))
-            prior.skewness[kind] = _typical(skewness[..., 0], likelihood.any(axis=-1))
+            prior.shapes[kind] = posterior.family_prior(
+                likelihood, posterior.independent_cells(slowest), self.base
+            )
+            prior.skewness[kind] = skewness.sum(axis=(1, 2)) / np.maximum(
+                likelihood.any(axis=-1).sum(axis=1), 1
+            )
         return prior
 
     def fit(self, block: Block, prior: Prior | None = None) -> NoiseFit:
@@ -139,21 +146,21 @@ class NoiseModel:
             return NoiseFit(std_error, std_error, spread, doubt, skew, status, curves, None, details)
         linear, status[:, screened.kept] = linearize(self.estimator, screened)
         kept = np.flatnonzero(screened.kept)
-        prior = prior or Prior(base_prior()[None, None], np.zeros((1, 1)))
-        families = prior.shapes.shape[1]
+        shapes = prior.shapes if prior else self.base[None, None]
+        families = shapes.shape[1]
         for found in self._residuals(linear, status[:, kept]):
-            rows, cells, kind = found.estimands, kept[found.cells], found.kind % len(prior.shapes)
+            rows, cells, kind = found.estimands, kept[found.cells], found.kind % len(shapes)
             family = cells * families // block.cells
             for periodogram in found.periodograms:
-                shapes = prior.shapes[kind, family[periodogram.cells] if families > 1 else 0]
+                plausible = shapes[kind, family[periodogram.cells] if families > 1 else 0]
                 at = cells[periodogram.cells]
-                std_error[rows, at], doubt[rows, at] = posterior.error_scale(periodogram, shapes)
+                std_error[rows, at], doubt[rows, at] = posterior.error_scale(periodogram, plausible)
                 spread[rows, at] = doubt[rows, at] + 1 / periodogram.dof.sum(axis=1)
-            ratio, ratio_spread, lopsided, own, curves[rows, cells] = found.description
+            ratio, ratio_spread, lopsided, (own, with_feedback), curves[rows, cells] = found.description
             std_error[rows, cells] = np.hypot(std_error[rows, cells] * np.sqrt(ratio), found.imbalance)
             spread[rows, cells] += ratio_spread
             # A sample that missed the long tail looks less skewed than it is, and is the one that errs most.
-            common = prior.skewness[kind, family]
+            common = SKEW_ALLOWANCE * (prior.skewness[kind, family] if prior else with_feedback)
             skew[rows, cells] = lopsided * np.where(np.abs(own) > np.abs(common), own, common)
         if linear.dof is not None:
             spread += screened.scatter(np.broadcast_to(1 / linear.dof, linear.estimate.shape))
@@ -199,11 +206,3 @@ def _spread_over(usable: np.ndarray) -> Ints:
     places = np.sort(np.argpartition(priority, most - 1, axis=1)[:, :most], axis=1)
     numbers = places + usable.shape[1] * np.arange(len(usable))[:, None]
     return np.where(usable.flat[numbers], numbers, -1)
-
-
-def _typical(values: Floats, used: np.ndarray) -> Floats:
-    """The median of each row's used values, or zero."""
-    ordered = np.sort(np.where(used, values, np.inf), axis=1)
-    count = used.sum(axis=1, keepdims=True)
-    middle = np.take_along_axis(ordered, np.maximum(np.hstack([(count - 1) // 2, count // 2]), 0), axis=1)
-    return np.where(count[:, 0] > 0, middle.mean(axis=1), 0.0)

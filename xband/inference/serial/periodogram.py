@@ -22,7 +22,7 @@ class Periodogram:
     """Some cells whose series are of about one length. ``g`` is 1 if they share their weights, else k."""
 
     cells: Ints
-    modelled: int
+    shapes: tuple[Floats, Floats, Floats]  # from banded_shapes
     power: Floats  # (k, bands) of the residuals
     dof: Floats  # (g, bands) that the fit left to the residuals
     exposure: Floats  # (e, g, bands) power of the weights
@@ -40,10 +40,12 @@ def _band_starts(length: int) -> Ints:
 
 
 @functools.lru_cache(maxsize=160)
-def banded_shapes(length: int) -> tuple[Floats, Floats, Floats]:
+def banded_shapes(length: int, stamps: int) -> tuple[Floats, Floats, Floats]:
     """The mean of each shape in each band, as (bands, shapes); its reciprocal; and its logarithm."""
     starts = _band_starts(length)
-    means = np.add.reduceat(shapes.spectra(length).T, starts) / np.diff(starts, append=length)[:, None]
+    means = (
+        np.add.reduceat(shapes.spectra(length, stamps).T, starts) / np.diff(starts, append=length)[:, None]
+    )
     return means, 1 / means, np.log(means)
 
 
@@ -95,7 +97,13 @@ def _periodogram(
     exposure = np.add.reduceat(exposure, starts, axis=2)
     fast_variance = (exposure[..., bands:] * (power[:, bands:] / dof[:, bands:])).sum(axis=-1)
     return Periodogram(
-        cells, modelled, power[:, :bands], dof[:, :bands], exposure[..., :bands], fast_variance, slowest
+        cells,
+        banded_shapes(modelled, length),
+        power[:, :bands],
+        dof[:, :bands],
+        exposure[..., :bands],
+        fast_variance,
+        slowest,
     )
 
 

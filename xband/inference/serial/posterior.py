@@ -2,8 +2,7 @@
 
 import numpy as np
 
-from xband.inference.serial.periodogram import Periodogram, banded_shapes
-from xband.inference.serial.shapes import base_prior
+from xband.inference.serial.periodogram import Periodogram
 from xband.protocols import Floats
 
 ALIKE = 0.95  # prior share of a family's cells that have the family's own shape
@@ -12,7 +11,7 @@ SWEEPS = 15
 
 def likelihoods(periodogram: Periodogram) -> tuple[Floats, Floats]:
     """(k, shapes): each shape's likelihood relative to the best, and the log of the noise level it implies."""
-    _, reciprocals, logarithms = banded_shapes(periodogram.modelled)
+    _, reciprocals, logarithms = periodogram.shapes
     total = periodogram.dof.sum(axis=1, keepdims=True)
     log_level = (periodogram.power / total) @ reciprocals
     np.log(log_level, out=log_level)
@@ -35,7 +34,7 @@ def independent_cells(slowest: Floats) -> Floats:
     return cells**2 / np.clip(overlap, cells, cells**2)
 
 
-def family_prior(likelihood: Floats, independent: Floats) -> Floats:
+def family_prior(likelihood: Floats, independent: Floats, base: Floats) -> Floats:
     """(families, shapes) from (families, members, shapes) likelihoods, which are zero for unused members.
 
     Start from the one shape that would best explain all cells, and let expectation-maximisation find those
@@ -46,8 +45,8 @@ def family_prior(likelihood: Floats, independent: Floats) -> Floats:
     used = likelihood.any(axis=-1)
     share = used / np.maximum(used.sum(axis=1, keepdims=True), 1)
     typical = (share[:, None, :] @ np.log(likelihood + ~used[..., None]))[:, 0]
-    alike = base_prior() * np.exp(companions * (typical - typical.max(axis=1, keepdims=True)))
-    start = ALIKE * alike / alike.sum(axis=1, keepdims=True) + (1 - ALIKE) * base_prior()
+    alike = base * np.exp(companions * (typical - typical.max(axis=1, keepdims=True)))
+    start = ALIKE * alike / alike.sum(axis=1, keepdims=True) + (1 - ALIKE) * base
     prior = start.copy()
     for sweep in range(min(SWEEPS, int(np.ceil(companions.max())))):
         evidence = (likelihood @ prior[:, :, None])[..., 0] + ~used
@@ -63,7 +62,7 @@ def error_scale(periodogram: Periodogram, prior: Floats) -> tuple[Floats, Floats
 
     posterior, log_level = likelihoods(periodogram)
     posterior *= prior
-    spectra = banded_shapes(periodogram.modelled)[0]
+    spectra = periodogram.shapes[0]
     matched = [
         match_mixtures(posterior, log_level, np.log(band @ spectra + 1e-300)) for band in periodogram.exposure
     ]

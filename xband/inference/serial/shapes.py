@@ -18,9 +18,14 @@ MASS = {
     "smoothed": 0.155,
     "blue": 0.01,
     "cyclic": 0.03,
-    "two scales": 0.395,
+    "echo": 0.005,
+    "two scales": 0.39,
+    "faint slow": 0.01,
     "long memory": 0.04,
 }
+# The longer a real record, the surer it is to hold some slow variability. These kinds gain weight in
+# proportion to its length, between these two lengths.
+SLOW_KINDS, SHORT_RECORD, LONG_RECORD = ("faint slow", "long memory"), 200, 4000
 # Slow noise under fast noise typically has this many times its power at the lowest frequencies.
 TYPICAL_EXCESS = 43
 
@@ -41,7 +46,7 @@ def _plausibility(phi: float) -> float:
     return math.sqrt(1 - phi**2) * (0.3 if phi < -0.05 else 1)
 
 
-def _shapes(length: int) -> Iterator[tuple[str, float, Floats]]:
+def _shapes(length: int, stamps: int) -> Iterator[tuple[str, float, Floats]]:
     """Each shape's kind, its weight within that kind, and the variances of its cosine coefficients."""
     lag, to_variances = np.arange(length), cosine_variances(length)
     wave = np.exp(1j * np.pi * lag / length)
@@ -60,27 +65,34 @@ def _shapes(length: int) -> Iterator[tuple[str, float, Floats]]:
     for phi, second in itertools.product(_persistences(0.0, 1.8, 0.2), (-0.2, -0.35, -0.5, -0.65, -0.8)):
         spectrum = np.abs(1 - phi * (1 - second) * wave - second * wave**2) ** -2
         yield "cyclic", _plausibility(phi) * (1 + second), spectrum
+    for period, echo, phi in itertools.product((7, 12), (0.2, 0.35, 0.5, 0.7), (0.0, 0.3, 0.6)):
+        turn = np.exp(1j * np.pi * lag / stamps)
+        yield "echo", 1 - echo, np.abs((1 - echo * turn**period) * (1 - phi * turn)) ** -2
     for slow, fast in itertools.product(_persistences(0.6, 2.7, 0.3), (0.0, 0.3, 0.6)):
         memory, fast_memory = (1 + slow) / (1 - slow), (1 + fast) / (1 - fast)
         for excess in 2.0 ** np.arange(-1, 7) if slow > fast + 0.2 else ():
-            typical = math.exp(-(math.log(excess / TYPICAL_EXCESS) ** 2)) + 0.01
-            weight = (1 - slow**2) * (1 - fast) ** 2 * typical
-            yield "two scales", weight, red(fast) + excess * fast_memory / memory * red(slow)
+            spectrum = red(fast) + excess * fast_memory / memory * red(slow)
+            if excess < 8:
+                yield "faint slow", _plausibility(slow) * (1 - fast), spectrum
+            else:
+                typical = math.exp(-(math.log(excess / TYPICAL_EXCESS) ** 2))
+                yield "two scales", (1 - slow**2) * (1 - fast) ** 2 * typical, spectrum
     for hurst in np.arange(0.55, 0.91, 0.05):
         fractional = to_variances @ np.diff(np.abs(np.arange(-1, length + 1)) ** (2 * hurst), 2)
         for phi in (-0.15, 0.0, 0.15, 0.3, 0.5):
             yield "long memory", 1 if phi else 6, fractional * red(phi)
 
 
-def spectra(length: int) -> Floats:
-    """(shapes, length), each with mean 1."""
-    table = np.array([spectrum for _, _, spectrum in _shapes(length)])
+def spectra(length: int, stamps: int) -> Floats:
+    """(shapes, length): the slowest cosines of a series of ``stamps`` values. Each has mean 1."""
+    table = np.array([spectrum for _, _, spectrum in _shapes(length, stamps)])
     return table / table.mean(axis=1, keepdims=True)
 
 
-@functools.cache
-def base_prior() -> Floats:
-    kinds, weights = map(np.array, zip(*[shape[:2] for shape in _shapes(2)], strict=True))
+@functools.lru_cache(maxsize=32)
+def base_prior(stamps: int) -> Floats:
+    kinds, weights = map(np.array, zip(*[shape[:2] for shape in _shapes(2, 2)], strict=True))
     for kind, mass in MASS.items():
-        weights[kinds == kind] *= mass / weights[kinds == kind].sum()
+        gain = np.clip(stamps, SHORT_RECORD, LONG_RECORD) / SHORT_RECORD if kind in SLOW_KINDS else 1
+        weights[kinds == kind] *= gain * mass / weights[kinds == kind].sum()
     return weights / weights.sum()
