@@ -18,3 +18,14 @@ def count_and_range(values: Floats) -> tuple[Ints, Floats, Floats]:
             least[j] = value if value < least[j] else least[j]
             greatest[j] = value if value > greatest[j] else greatest[j]
     return count, least, greatest
+
+
+@kernel
+def fingerprints(bits: Ints) -> Ints:
+    """A hash of each column of uint64 words."""
+    hashes = np.zeros(bits.shape[1], np.uint64)
+    for row in bits:
+        for j in range(len(row)):
+            mixed = (hashes[j] ^ row[j]) * np.uint64(0x9E3779B97F4A7C15)
+            hashes[j] = mixed ^ (mixed >> np.uint64(29))
+    return hashes

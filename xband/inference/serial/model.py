@@ -10,6 +10,7 @@ from xband import options
 from xband.inference.screening import linearize, screen
 from xband.inference.serial import posterior
 from xband.inference.serial.periodogram import SHARED_COSINES, Periodogram, periodograms
+from xband.inference.serial.sampling import learning_cells
 from xband.inference.serial.seasons import parts_of_year, without_cycle
 from xband.inference.serial.shapes import base_prior
 from xband.inference.serial.stamps import one_row_per_stamp
@@ -18,10 +19,8 @@ from xband.protocols import Axis, Block, Floats, Ints, Linearization, Status
 from xband.schemes.streams import Stream
 
 WINDOWS = 256  # errors are correlated through the sums of their innovations in this many stretches of time
-SAMPLE_VALUES = 2**22  # of a family are screened, and from those ...
-LEARNING_CELLS = 256  # ... this many usable cells are learnt from
+SAMPLE_VALUES = 2**22  # the most values of a family that are searched for cells to learn from
 SKEW_ALLOWANCE = 1.4  # samples show less skewness than their source has
-GOLDEN = (np.sqrt(5) - 1) / 2
 
 
 class Prior(NamedTuple):
@@ -105,7 +104,7 @@ class NoiseModel:
         if sample.cells == sample.families:
             return None
         values = sample.read()
-        chosen = _spread_over(screen(values).status.reshape(sample.families, -1) == Status.OK)
+        chosen = learning_cells(values, sample.families)
         taken = np.flatnonzero(chosen >= 0)
         parts: dict[int, tuple[Floats, Floats, Floats]] = {}
         for span in spans(len(taken), options.current().block_bytes // self.cell_bytes):
@@ -197,12 +196,3 @@ class NoiseModel:
             description = describe(closed, weights, counts, windows, self.windows)
             bias = 0.0 if imbalance is None else imbalance[estimands, cells]
             yield _Residuals(kind, estimands, cells, found, description, bias)
-
-
-def _spread_over(usable: np.ndarray) -> Ints:
-    """Numbers of some usable cells of each family, -1 for none. Unusable cells do not affect the choice."""
-    priority = np.where(usable, np.cumsum(usable, axis=1) * GOLDEN % 1, np.inf)
-    most = min(LEARNING_CELLS, usable.shape[1])
-    places = np.sort(np.argpartition(priority, most - 1, axis=1)[:, :most], axis=1)
-    numbers = places + usable.shape[1] * np.arange(len(usable))[:, None]
-    return np.where(usable.flat[numbers], numbers, -1)
