@@ -170,7 +170,9 @@ def _units(
     templates = "{}" if estimands is None else estimands.units
     shared = templates is None or isinstance(templates, str)
     rows: Sequence[Any] = [templates] if templates is None or isinstance(templates, str) else templates
-    table = np.array([[(row or "").replace("{}", unit).strip() for unit in own] for row in rows], object)
+    table = np.array(
+        [[(row or "").replace("{}", unit).removeprefix("1 ").strip() for unit in own] for row in rows], object
+    )
     units = xr.Variable((estimands.dim if estimands is not None else "", series_dim or "-"), table)
     by_estimand = not shared and estimands is not None and not estimands.scalar
     return units[slice(None) if by_estimand else 0, slice(None) if series_dim else 0].astype(object)

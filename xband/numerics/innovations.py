@@ -61,15 +61,16 @@ def describe(
         skewness[1, i] = plain + evident * 3 * (1 + phi) * feedback * unit * math.sqrt(m) / second**1.5
         for e in range(estimands):
             w, curve = weights[e, i % weights.shape[1]], curves[e, i]
-            w2 = w3 = w4 = felt = 0.0
+            w2 = w3 = w4 = felt = raw = 0.0
             for t in range(m):
                 square = w[t] * w[t]
                 w2 += square
                 w3 += square * w[t]
                 w4 += square * square
                 felt += square * shocks[t] * shocks[t]
+                raw += square * x[t] * x[t]
             thin = min(max(w4 / (w2 * w2) - 1 / m, 0.0), 0.5)
-            ratio[e, i] = felt * m / (w2 * second) / (1 - thin)
+            ratio[e, i] = felt * m / (w2 * second) / (1 - thin) if raw > 1e-24 * w2 * energy / m else 0.0
             spread[e, i] = thin / (1 - thin)
             lopsided[e, i] = w3 / w2**1.5
             carried = 0.0  # a shock also acts through the later rows that it persists into

@@ -14,6 +14,7 @@ from xband.protocols import Floats
 MOST_SPREAD = 1.0
 # A mixture and the t that stands for it agree at the two-sided tail probabilities 0.1 and 0.001.
 INNER, OUTER = 1.6448536269514722, 3.2905267314918945
+STEEPEST = 1.2  # skewness stretches a tail by at most the exponential of this
 NODES, NODE_STEP, NODES_BELOW = 64, 0.25, 24
 
 
@@ -35,14 +36,28 @@ def _above(z: float) -> float:
 
 
 @kernel
+def _stretch(t: float, skew: float) -> float:
+    """Lengthen the tail on the side of ``skew`` and shorten the other: exponentially, then along the tangent."""
+    bend = 2 * skew / 3
+    if abs(bend) < 1e-9:
+        return t
+    curved = min(max(bend * t, -STEEPEST), STEEPEST)
+    return (math.expm1(curved) + math.exp(curved) * (bend * t - curved)) / bend
+
+
+@kernel
+def _unstretch(t: float, skew: float) -> float:
+    bend = 2 * skew / 3
+    if abs(bend) < 1e-9:
+        return t
+    curved = min(max(bend * t, math.expm1(-STEEPEST)), math.expm1(STEEPEST))
+    return (math.log1p(curved) + (bend * t - curved) / (1 + curved)) / bend
+
+
+@kernel
 def _upper_tail(t: float, spread: float, skew: float) -> float:
     """Right-skewed noise comes with a small standard error when it errs low, so the left tail is long."""
-    bend = 2 * skew / 3
-    if abs(bend) > 1e-9:
-        if bend * t >= 1:
-            return 0.0 if t > 0 else 1.0
-        t = -math.log1p(-bend * t) / bend
-    return _above(_z_of(t, spread))
+    return _above(_z_of(_unstretch(t, -skew), spread))
 
 
 @kernel
@@ -62,8 +77,7 @@ def critical_values(z: Floats, spread: Floats, skew: Floats, tails: int) -> Floa
     critical = np.empty(len(z))
     for i in range(len(z)):
         t = math.copysign(_t_of(z[i], spread[i]), z[i])
-        bend = 2 * (abs(skew[i]) if tails == 2 else -skew[i]) / 3
-        far = math.expm1(min(bend * t, 50.0)) / bend if abs(bend) > 1e-9 else t
+        far = _stretch(t, abs(skew[i]) if tails == 2 else -skew[i])
         if tails == 2 and far > t * (1 + 1e-9):
             # The root lies a little under ``far``, which gives both tails the length of the longer.
             target = math.log(2 * _above(z[i]))
@@ -77,6 +91,17 @@ def critical_values(z: Floats, spread: Floats, skew: Floats, tails: int) -> Floa
             far = math.exp(b)
         critical[i] = far
     return critical
+
+
+@kernel
+def normals_to_errors(draws: Floats, doubt: Floats, spread: Floats, skew: Floats, scale: Floats) -> None:
+    """Turn (b, e, k) normal draws into skewed t errors in place. (b, k) normal ``doubt`` sets their scale."""
+    for b in range(len(draws)):
+        for e in range(draws.shape[1]):
+            for k in range(draws.shape[2]):
+                ninth = 2 * spread[e, k] / 9  # Wilson and Hilferty's cube root of a chi-square
+                root = max(1 - ninth + math.sqrt(ninth) * doubt[b, k], 0.15)
+                draws[b, e, k] = _stretch(draws[b, e, k] / (root * math.sqrt(root)), skew[e, k]) * scale[e, k]
 
 
 @kernel

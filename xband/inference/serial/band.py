@@ -17,13 +17,9 @@ from xband.inference.band import (
     to_members,
 )
 from xband.inference.serial import maxima
-from xband.inference.serial.model import NoiseModel, Prior
+from xband.inference.serial.model import SEPARATE_DOUBT, NoiseModel, Prior
 from xband.protocols import Block, Field, Fields, Floats, Ints, Status
 from xband.schemes.streams import Stream
-
-# Doubt about the spectrum's shape is largely one doubt for the whole family, and is paid for once: at a
-# normal score this far from the pointwise one towards the simultaneous one.
-SEPARATE_DOUBT = 0.45
 
 
 class Summary(NamedTuple):
@@ -103,6 +99,7 @@ class SerialBands:
         if cosines is not None:
             simulated = maxima.score_of(maxima_quantile(cosines, question.level), windows)
             joint = np.clip(to_members(simulated, estimate.shape[1]), pointwise, joint)
+        # Shared doubt is paid for once, at a normal score between the pointwise and the simultaneous one.
         paid = np.where(pointwise > 0, SEPARATE_DOUBT + (1 - SEPARATE_DOUBT) * pointwise / joint, 1.0) ** 2
         joint_spread = spread - (1 - paid) * np.minimum(measured["shape_doubt"], spread)
 

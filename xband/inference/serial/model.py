@@ -20,6 +20,8 @@ from xband.schemes.streams import Stream
 
 WINDOWS = 256  # errors are correlated through the sums of their innovations in this many stretches of time
 SAMPLE_VALUES = 2**22  # the most values of a family that are searched for cells to learn from
+# Doubt about the spectrum's shape is largely one doubt for a whole family. This share of it is each cell's own.
+SEPARATE_DOUBT = 0.45
 SKEW_ALLOWANCE = 1.4  # samples show less skewness than their source has
 
 
@@ -46,17 +48,19 @@ class NoiseFit:
 
     def errors(self, stream: Stream, replicates: range) -> Floats:
         """(b, e, k) draws of the truth less the estimate."""
+        from xband.numerics.tails import normals_to_errors
+
         e, k, windows = self.curves.shape
         draws = stream.child("errors").normal(replicates, windows) @ self.curves.reshape(-1, windows).T
         draws = draws.reshape(-1, e, k)
-        # A cell's estimands share one doubt about the noise, which is as alike between cells as their errors.
-        guide = self.curves[(self.status == Status.OK).argmax(axis=0), np.arange(k)]
-        doubt = stream.child("scales").normal(replicates, windows) @ guide.T
-        ninth = 2 / (9 * self.dof)  # Wilson and Hilferty's cube root of a chi-square
-        root = np.maximum(1 - ninth + np.sqrt(ninth) * doubt[:, None, :], 0.15)
-        draws /= root * np.sqrt(root)
-        bend = np.where(np.abs(self.skew) > 1e-9, 2 * self.skew / 3, 1e-9)
-        return np.expm1(np.minimum(bend * draws, 10.0)) * (self.std_error / bend)
+        # A cell's estimands share one doubt about the noise. Part of it is the whole family's, and the rest
+        # is as alike between cells as their errors are.
+        first = ((self.status == Status.OK).argmax(axis=0), np.arange(k))
+        common = (1 - SEPARATE_DOUBT) * np.minimum(self.shape_doubt * self.dof, 1)[first][:, None]
+        loadings = np.hstack([np.sqrt(1 - common) * self.curves[first], np.sqrt(common)])
+        doubt = stream.child("scales").normal(replicates, windows + 1) @ loadings.T
+        normals_to_errors(draws, doubt, 1 / self.dof, self.skew, self.std_error)
+        return draws
 
 
 class _Residuals(NamedTuple):
