@@ -50,6 +50,23 @@ def test_a_clustered_mean_has_bell_and_mccaffreys_error():
     np.testing.assert_allclose(bands(data, cluster="ward").std_error, expected)
 
 
+def test_a_clustered_logistic_regression_has_the_sandwich_error():
+    rng, child = np.random.default_rng(0), np.arange(2000) // 4
+    smoke = (child % 3 == 0).astype(float)
+    ill = rng.logistic(size=2000) + 2 * rng.normal(size=500)[child] + 0.4 * smoke > 2
+    fit = sm.GEE(ill.astype(float), sm.add_constant(smoke), child, family=sm.families.Binomial()).fit()
+    data = xr.DataArray(ill, {"child": ("row", child), "smoke": ("row", smoke)}, "row")
+    band = bands(data, xb.Regression("smoke", family="binomial"), dim="row", cluster="child")
+    np.testing.assert_allclose(band.std_error, fit.bse, rtol=0.005)
+
+
+def test_a_ratio_with_no_events_has_one_finite_limit():
+    data = xr.DataArray(np.isin(np.arange(80), [3, 9, 22, 29, 31]), {"time": np.arange(80)})
+    band = bands(data, xb.Ratio(data.time >= 40))
+    assert band.estimate == band.lower == 0
+    assert 0.2 < band.upper < np.inf
+
+
 @pytest.mark.parametrize("n", [100, 2000])
 def test_independent_and_identical_cells(n):
     data = noise(n, 10)
@@ -111,7 +128,12 @@ def skewed(rng):
     )
 
 
-@pytest.mark.parametrize("simulate", [few_valid_rows, few_clusters, skewed])
+def skewed_small_group(rng):
+    data = xr.DataArray(rng.exponential(size=(100, 20)), {"time": np.arange(100)}, ("time", "cell"))
+    return bands(data, xb.Difference(data.time < 15), replicates=400, seed=rng)
+
+
+@pytest.mark.parametrize("simulate", [few_valid_rows, few_clusters, skewed, skewed_small_group])
 def test_covers(simulate):
     rng = np.random.default_rng(0)
     assert_covers(sum(not simulate(rng).significant.any() for _ in range(200)), 200, 0.94)

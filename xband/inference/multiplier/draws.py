@@ -20,13 +20,14 @@ LEAST_RESAMPLED_VARIANCE = 1 / 25
 MOST_NARROW_COLUMNS = 12
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Sampler:
     kind: str
     studentize: bool
     replicates: int
     seed: int
     closed_form: bool = False  # draw normal multipliers' sums from their covariance; needs whole families
+    effective_units: Floats | None = None  # (k,) how many units each curve's own mean rests on, if not all
 
     @property
     def stream(self) -> Stream:
@@ -73,7 +74,8 @@ class Sampler:
             sums = self._dense_sums(curves, replicates, powers)
         if powers == 1:
             return sums[0]
-        n, (total, variance) = curves.units, sums
+        n = curves.units if self.effective_units is None else self.effective_units
+        total, variance = sums
         variance -= total**2 / n
         variance *= n / (n - 1)
         np.maximum(variance, LEAST_RESAMPLED_VARIANCE if self.kind == "multinomial" else 1e-12, out=variance)

@@ -42,10 +42,6 @@ class EstimatorBands(MultiplierBands):
         return Sampler("normal", True, self.replicates, self.seed)
 
     @property
-    def adaptive(self) -> bool:
-        return super().adaptive and self.link is None  # errors are symmetric on a link's scale
-
-    @property
     def outputs(self) -> Mapping[str, Field]:
         return {**super().outputs, **band.band_outputs(self.estimands, len(self.estimator.details))}
 
@@ -99,10 +95,12 @@ class EstimatorBands(MultiplierBands):
             found = np.where(np.isfinite(linear.estimate[e]), found, Status.NOT_ESTIMABLE)
             status[e, kept] = np.where(own_status[e] == Status.OK, found, own_status[e])
         if linear.dof is not None:
-            dof = np.maximum(1 / (1 / dof + 1 / screened.scatter(linear.dof)), 1.0)
+            # A noisy factor in the weights has left its mark on their degrees of freedom already.
+            stated = 1 / (1 / (used.sum(axis=0) - linear.terms) + 1 / linear.dof)
+            dof = np.maximum(np.minimum(dof, screened.scatter(stated)), 1.0)
         curves = Curves.held(scores.reshape(self.units, -1))
-        # A bend or a density already answers for the skewness of such an estimate.
-        plain = linear.bend is None and linear.dof is None
+        # A bend already answers for the skewness of such an estimate.
+        plain = linear.bend is None
         return Members(
             estimate=screened.scatter(linear.estimate),
             std_error=std_error,

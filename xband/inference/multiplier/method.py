@@ -144,8 +144,9 @@ class MultiplierBands:
             skewed = self._is_skewed(members, families) if learnt is None else learnt
         measured["skewed"] = np.broadcast_to(to_members(skewed, block.cells), usable.shape)
         if (chosen := measured["skewed"] & usable).any():
-            counts = Sampler("multinomial", True, self.replicates, self.seed)
-            own, maxima = resample(self.question, counts, curves, chosen, measured["observed"], families)
+            own, maxima = resample(
+                self.question, curves, chosen, measured, families, self.replicates, self.seed
+            )
             return {**measured, **own}, replace(pool, resampled=maxima)
         return measured, pool
 

@@ -16,23 +16,22 @@ REACH_TAIL = 0.025
 
 
 def resample(
-    question: Question, sampler: Sampler, curves: Curves, chosen: Bools, observed: Floats, families: int
+    question: Question, curves: Curves, chosen: Bools, measured: Fields, families: int, count: int, seed: int
 ) -> tuple[Fields, Floats]:
     """What the ``chosen`` (e, k) members' own replicates say, and their (1 or e, families, b) maxima."""
-    count = sampler.replicates
+    dof, observed = measured["dof"][chosen], measured["observed"][chosen]
+    sampler = Sampler("multinomial", True, count, seed, effective_units=dof + 1)
     draws = np.empty((np.count_nonzero(chosen), count), np.float32)
     batches = sampler.batches(curves.columns(np.flatnonzero(chosen)), 1)
     for start, batch in zip(range(0, count, BATCH), batches, strict=True):
         draws[:, start : start + BATCH] = question.extremity(batch).T
 
     critical, p_value, stretch = np.full((3, *chosen.shape), np.nan)
-    as_far = np.count_nonzero(draws >= observed[chosen][:, None], axis=1)
-    p_value[chosen] = np.where(np.isnan(observed[chosen]), np.nan, (1 + as_far) / (1 + count))
+    as_far = np.count_nonzero(draws >= observed[:, None], axis=1)
+    p_value[chosen] = np.where(np.isnan(observed), np.nan, (1 + as_far) / (1 + count))
     ordered = np.sort(draws, axis=1)
     critical[chosen] = maxima_quantile(ordered, question.level)
-    reach = maxima_quantile(ordered, 1 - REACH_TAIL * question.tails) / t_critical(
-        curves.units - 1, REACH_TAIL
-    )
+    reach = maxima_quantile(ordered, 1 - REACH_TAIL * question.tails) / t_critical(dof, REACH_TAIL)
     stretch[chosen] = 1 + (reach - 1) * np.interp(reach, OWN_REACH, [0, 1])
 
     draws /= stretch[chosen][:, None].astype(np.float32)
