@@ -10,6 +10,8 @@ import dask.array as da
 import numpy as np
 import pytest
 import xarray as xr
+from dask.callbacks import Callback
+from dask.sizeof import sizeof
 from hypothesis import given
 from hypothesis import strategies as st
 from threadpoolctl import threadpool_info
@@ -153,13 +155,23 @@ def test_a_large_input_is_never_held_whole(chunks, passes, edit):
     assert archive.most_held <= 3
 
 
-def test_a_second_pass_that_waits_for_a_lazy_constant_reads_again():
-    archive = Archive((40, 40, 20), (-1, 2, -1))
-    offset = da.broadcast_to(archive.array.mean(), (1, 40, 20))
-    with xb.set_options(block_bytes=10_000), dask.config.set(scheduler="synchronous"):
-        gaps = engine.map_families(BelowFamilyPeak(), engine.Panel((archive.array,), {"offset": offset}))
-        np.testing.assert_allclose(gaps["gap"], 0)
-    assert archive.most_held <= 3
+@pytest.mark.parametrize("chunks", [(-1, 2, -1), (2, -1, -1)], ids=["by cell", "by time"])
+@pytest.mark.parametrize("scheme", [None, xb.BlockBootstrap(3)], ids=["default", "blocks"])
+def test_draws_stream_into_their_interval(chunks, scheme):
+    archive = Archive((40, 40, 50), chunks)
+    with xb.set_options(block_bytes=50_000), dask.config.set(scheduler="synchronous"):
+        drawn = xb.bootstrap(
+            xr.DataArray(archive.array, dims=("time", "y", "x")), "mean", scheme, replicates=99
+        )
+        held = []
+        with Callback(
+            posttask=lambda key, result, graph, state, worker: held.append(
+                sum(map(sizeof, state["cache"].values()))
+            )
+        ):
+            xb.interval(drawn).lower.sum().compute()
+    assert drawn.draws.chunksizes["replicate"] == (99,)
+    assert max(held) < drawn.draws.nbytes / 2 + (archive.values.nbytes if chunks[0] > 0 else 0)
 
 
 def test_a_folder_that_cannot_take_the_spill_is_named(tmp_path):

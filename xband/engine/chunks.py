@@ -23,11 +23,11 @@ HELD_BLOCKS = 8
 def on_grid(panel: Panel, grid: Grid, shared: Sequence[Array] = (), others: Sequence[Array] = ()) -> Panel:
     """All arrays with whole series in each chunk, for tasks that also take ``shared`` and ``others``.
 
-    The ``shared`` values come from an earlier pass over the channels, as lazy constants may.
+    The ``shared`` values come from an earlier pass over the channels.
     """
     constants = {name: _rechunk(array, grid) for name, array in panel.constants.items()}
     again = []
-    if shared or any(map(is_lazy, panel.constants.values())):
+    if shared:
         again = [
             i for i, array in enumerate(panel.channels) if _is_large(array) and not _crossed_axes(array, grid)
         ]
@@ -75,7 +75,8 @@ def _from_memory(array: Array, sizes: Sequence[int]) -> Array:
 def _through_disk(array: Array, sizes: Sequence[int], joined: Sequence[int]) -> Array:
     """Every new chunk needs a piece of every old one, so the pieces wait on disk. The input is read once."""
     merged = {}
-    room = slab_bytes(array) // 2 // (math.prod(array.chunksize) * array.dtype.itemsize)
+    chunk_bytes = math.prod(array.chunksize) * array.dtype.itemsize
+    room = slab_bytes(chunk_bytes * math.prod(array.numblocks[axis] for axis in joined)) // 2 // chunk_bytes
     for axis in joined:
         if (count := min(room, array.numblocks[axis])) > 1:
             merged[axis], room = count * array.chunksize[axis], room // count

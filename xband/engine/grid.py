@@ -11,11 +11,14 @@ Grid = tuple[int, ...]  # the cells of a chunk along each axis; only the last ch
 
 # Regrouping takes a task for each pair of an input chunk and a slab, so past this many the slabs grow.
 MOST_SLABS = 256
+# Draws are cut by cell only if that keeps the graph small, and shares each replicate among enough cells.
+MOST_DRAW_CHUNKS = 2500
+FEWEST_DRAW_CELLS = 64
 
 
-def slab_bytes(array: Array) -> int:
-    """The size of a chunk that is put together from many."""
-    return max(2 * options.current().block_bytes, array.nbytes // MOST_SLABS)
+def slab_bytes(joined_bytes: int = 0) -> int:
+    """The size of the chunks into which ``joined_bytes`` of other chunks are regrouped."""
+    return max(2 * options.current().block_bytes, joined_bytes // MOST_SLABS)
 
 
 def choose_grid(panel: Panel, whole_axes: Sequence[int] = ()) -> Grid:
@@ -32,10 +35,7 @@ def choose_grid(panel: Panel, whole_axes: Sequence[int] = ()) -> Grid:
 
     series_bytes = panel.rows * arrays[0].dtype.itemsize
     if any(_is_joined(array, count, whole_axes) for array in arrays):
-        most = max(1, slab_bytes(arrays[0]) // series_bytes)
-        for axis in free:
-            room = max(1, most // (math.prod(sizes) // sizes[axis]))
-            sizes[axis] = _evenly(sizes[axis], room)
+        sizes = _split(sizes, shape, slab_bytes(math.prod(sizes) * series_bytes) // series_bytes, free)
 
     settings = options.current()
     least = min(settings.block_bytes // 4 // series_bytes, panel.cells // (2 * settings.threads))
@@ -44,6 +44,31 @@ def choose_grid(panel: Panel, whole_axes: Sequence[int] = ()) -> Grid:
         merged = _evenly(chunks, max(1, least // math.prod(sizes)))
         sizes[axis] = min(shape[axis], sizes[axis] * merged)
     return tuple(sizes)
+
+
+def choose_draw_grid(panel: Panel, cell_bytes: int) -> Grid:
+    """A grid on which all the draws of a chunk fit a slab, if there is one.
+
+    Summaries need every replicate of a cell, so draws that are cut by replicate must be regrouped.
+    """
+    grid, cells = choose_grid(panel), slab_bytes() // cell_bytes
+    finer = tuple(_split(grid, panel.shape, cells, range(len(grid))))
+    is_sensible = cells >= FEWEST_DRAW_CELLS and panel.cells <= MOST_DRAW_CHUNKS * math.prod(finer)
+    return finer if is_sensible else grid
+
+
+def _split(chunk: Sequence[int], shape: Sequence[int], cells: int, axes: Sequence[int]) -> list[int]:
+    """Shorten a chunk along ``axes`` in turn, until it holds at most ``cells`` cells."""
+    sizes = list(chunk)
+    for axis in axes:
+        size = sizes[axis]
+        room = min(size, max(1, cells // (math.prod(sizes) // size)))
+        # A new chunk that straddles two old ones keeps both in memory, so prefer a divisor.
+        divisors = (
+            (n for n in range(room, room // 3, -1) if size % n == 0) if size < shape[axis] else iter(())
+        )
+        sizes[axis] = next(divisors, _evenly(size, room))
+    return sizes
 
 
 def _is_joined(array: Array, cell_axes: int, whole_axes: Sequence[int]) -> bool:

@@ -14,7 +14,7 @@ import numpy as np
 
 from xband import options
 from xband.engine import eager
-from xband.engine.grid import choose_grid
+from xband.engine.grid import choose_draw_grid, choose_grid, slab_bytes
 from xband.engine.panel import Panel
 from xband.protocols import Array, FamilyMethod, Field, Fields
 
@@ -65,17 +65,16 @@ def map_replicates(
     from xband.engine import lazy
 
     numbers = lazy.replicate_numbers(replicates, replicate_block(panel, outputs, replicates))
-    panel = lazy.prepared(panel, choose_grid(panel), shared, [numbers])
+    grid = choose_draw_grid(panel, replicates * _output_bytes(outputs))
+    panel = lazy.prepared(panel, grid, shared, [numbers])
     results = lazy.on_chunks("draws", task, panel, ("replicate", *lazy.cell_index(panel)), numbers, *shared)
     return lazy.unpack(results, outputs, lead=1)
 
 
 def replicate_block(panel: Panel, outputs: Mapping[str, Field], replicates: int) -> int:
-    """How many replicates of a chunk of cells fit in a block."""
-    chunk = choose_grid(panel) if panel.lazy else panel.shape
-    return min(
-        replicates, max(1, options.current().block_bytes // (math.prod(chunk) * _output_bytes(outputs)))
-    )
+    """How many replicates of a chunk of cells a task draws."""
+    chunk = choose_draw_grid(panel, replicates * _output_bytes(outputs)) if panel.lazy else panel.shape
+    return min(replicates, max(1, slab_bytes() // (math.prod(chunk) * _output_bytes(outputs))))
 
 
 def learn(function: Callable[[Panel], Any], panel: Panel, sample_cells: int) -> Any:
