@@ -2,12 +2,15 @@
 
 import itertools
 import math
+import uuid
 from collections.abc import Sequence
-from dataclasses import replace
-from functools import partial
+from dataclasses import dataclass, replace
+from functools import cache, partial
+from typing import Any
 
 import dask.array as da
 import numpy as np
+from dask.task_spec import DataNode
 
 from xband import options
 from xband.engine.grid import Grid, slab_bytes
@@ -65,11 +68,40 @@ def _rechunk(array: Array, grid: Grid) -> Array:
     return array.rechunk(_chunk_shape(array, grid), method="tasks")
 
 
+@dataclass(frozen=True, eq=False)
+class _Broadcast:
+    """A chunk that travels at the size it had before it was broadcast."""
+
+    values: Array
+    shape: tuple[int, ...]
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
+        return np.broadcast_to(np.asarray(self.values, dtype), self.shape)
+
+
 def _from_memory(array: Array, sizes: Sequence[int]) -> Array:
-    """What was broadcast enters the graph at its own size."""
-    compact = array[tuple(slice(None) if stride else slice(1) for stride in array.strides)]
-    lazy = da.from_array(compact, tuple(sizes), name=False)
-    return lazy if compact.shape == array.shape else da.broadcast_to(lazy, array.shape, chunks=tuple(sizes))
+    """Chunks that are data, not tasks: Dask may leave a small task for last, while large chunks wait for it."""
+    name = f"xband-memory-{uuid.uuid4().hex}"
+    chunks = [
+        [min(size, total - at) for at in range(0, total, size)]
+        for size, total in zip(sizes, array.shape, strict=True)
+    ]
+    compact = array[tuple(slice(None) if stride else slice(1) for stride in array.strides)].copy()
+
+    @cache
+    def chunk(starts: tuple[int, ...], shape: tuple[int, ...]) -> _Broadcast:
+        return _Broadcast(
+            compact[tuple(slice(at, at + n) for at, n in zip(starts, shape, strict=True))], shape
+        )
+
+    graph = {}
+    for index in np.ndindex(*map(len, chunks)):
+        starts = tuple(
+            i * size if held > 1 else 0 for i, size, held in zip(index, sizes, compact.shape, strict=True)
+        )
+        shape = tuple(along[i] for along, i in zip(chunks, index, strict=True))
+        graph[name, *index] = DataNode((name, *index), chunk(starts, shape))
+    return da.Array(graph, name, tuple(map(tuple, chunks)), dtype=array.dtype)
 
 
 def _through_disk(array: Array, sizes: Sequence[int], joined: Sequence[int]) -> Array:

@@ -45,11 +45,13 @@ def map_replicates(
     cell_bytes: int,
     draw_bytes: int,
     replicate_bytes: int = 0,
+    per_cell: tuple[Callable[[Panel], Fields], Mapping[str, Field]] | None = None,
 ) -> Mapping[str, Array]:
     """``function(block, range of replicates, *shared)``, for ``(replicates, *field.shape, *panel.shape)``.
 
     Its working memory is ``cell_bytes`` for each cell, ``replicate_bytes`` for each replicate, and
-    ``draw_bytes`` for each pair of them.
+    ``draw_bytes`` for each pair of them. ``per_cell`` is a function and its outputs, as for ``map_cells``.
+    They come from the same reading of the input, so lazy draws never wait in memory for their estimate.
     """
     task = partial(
         eager.map_replicates,
@@ -59,16 +61,22 @@ def map_replicates(
         draw_bytes=draw_bytes,
         replicate_bytes=replicate_bytes,
     )
+    once = per_cell and partial(
+        eager.map_cells, function=per_cell[0], outputs=per_cell[1], cell_bytes=cell_bytes
+    )
     if not panel.lazy:
         _check_fits(panel, outputs, replicates)
-        return task(panel, range(replicates), *shared)
+        return {**task(panel, range(replicates), *shared), **(once(panel) if once else {})}
     from xband.engine import lazy
 
     numbers = lazy.replicate_numbers(replicates, replicate_block(panel, outputs, replicates))
     grid = choose_draw_grid(panel, replicates * _output_bytes(outputs))
     panel = lazy.prepared(panel, grid, shared, [numbers])
     results = lazy.on_chunks("draws", task, panel, ("replicate", *lazy.cell_index(panel)), numbers, *shared)
-    return lazy.unpack(results, outputs, lead=1)
+    arrays = lazy.unpack(results, outputs, lead=1)
+    if per_cell and once:
+        arrays |= lazy.unpack(lazy.on_chunks("cells", once, panel, lazy.cell_index(panel)), per_cell[1])
+    return arrays
 
 
 def replicate_block(panel: Panel, outputs: Mapping[str, Field], replicates: int) -> int:
