@@ -23,6 +23,7 @@ if __name__ == "__main__":
         part = data.sel(time=slice(*window))
         band = xb.bands(part, xb.Trend(per="decade"), seed=0)
         half = float((band.upper - band.estimate).median())
-        print(
+        ratio, found = half_width_ratio(part), int(band.significant.sum())
+        print(f"| {'-'.join(window)} | {half:.3f} | {ratio:.2f} | {found} |")
             f"| {'-'.join(window)} | {half:.3f} | {half_width_ratio(part):.2f} | {int(band.significant.sum())} |"
         )

@@ -1,4 +1,4 @@
-"""A common rule for trend maps, for comparison: a lag-1 effective sample size with Bonferroni's correction."""
+"""A common rule for trend maps: a lag-1 effective sample size with Bonferroni's correction."""
 
 import numpy as np
 from scipy import stats

@@ -21,9 +21,8 @@ def main() -> None:
     units, cells = band["estimate"].attrs["units"], band["estimate"].size
     print(f"Trend of air temperature, 1950-2024, in {cells} cells ({units})")
     print(f"  estimates from {band['estimate'].min():.2f} to {band['estimate'].max():.2f}")
-    print(
-        f"  median half-width of the 95% band for the whole map: {(band['upper'] - band['estimate']).median():.2f}"
-    )
+    half_width = (band["upper"] - band["estimate"]).median()
+    print(f"  median half-width of the 95% band for the whole map: {half_width:.2f}")
     print(f"  warming in {(band['lower'] > 0).sum():d} cells, all at once")
     print(f"  warming in {(band['pointwise_lower'] > 0).sum():d} cells, each on its own")
 

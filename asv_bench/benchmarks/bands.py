@@ -19,7 +19,7 @@ class DefaultTrendMap(Race):
         self.data = xr.DataArray(self.values, {"time": months}, ("time", "cell"))
 
     def time_xband(self):
-        self.data.xband.bands("trend", replicates=1000)
+        xb.bands(self.data, "trend", replicates=1000)
 
     def time_tsbootstrap(self):
         from tsbootstrap import CircularBlock, bootstrap_reduce

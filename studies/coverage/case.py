@@ -9,7 +9,7 @@ from numpy.typing import ArrayLike
 
 
 class Trial(NamedTuple):
-    """One simulated data set's result. Each field is a number, or has a value for every member of the family."""
+    """One simulated data set's result. Each field is a number, or an array over the family."""
 
     estimate: ArrayLike
     lower: ArrayLike

@@ -100,9 +100,8 @@ def bands(
     replicates, seed = check_replicates(replicates, check_level(level)), resolve_seed(seed)
     source = LabelledSource(data, sample_dims(dim, scheme))
     estimator = as_statistic(statistic).bind(source)
-    call: dict[str, Any] = dict(
-        over=over, level=level, side=side, null=null, replicates=replicates, seed=seed
-    )  # noqa: C408
+    call: dict[str, Any] = {"over": over, "level": level, "side": side, "null": null}
+    call |= {"replicates": replicates, "seed": seed}
     if scheme is not None or method != "auto" or not isinstance(estimator, Linearizable):
         return resampled_bands(
             source, estimator, dependence=dependence, cluster=cluster, scheme=scheme, method=method, **call

@@ -107,7 +107,8 @@ class Layout:
             check_numbers(value, name)
             if others := [dim for dim in value.dims if dim not in known]:
                 raise ValueError(f"{name} has the dimensions {others}, but the result has only {known}.")
-            sizes = {**self.sizes, **{dim: len(self.coords[dim]) for dim in self.estimand_dims}}
+            sizes: dict[Any, int] = {dim: len(self.coords[dim]) for dim in self.estimand_dims}
+            sizes.update(self.sizes)
             frame = xr.DataArray(np.broadcast_to(0, [sizes[dim] for dim in known]), self.coords, known)
             variable = matched(value, frame, name)
         elif isinstance(value, int | float | np.integer | np.floating):
@@ -116,7 +117,7 @@ class Layout:
             raise TypeError(
                 f"{name} must be a number or a DataArray along {known}, not {type(value).__name__}."
             )
-        lead = {dim: variable.sizes.get(dim, 1) for dim in self.estimand_dims} or {object(): 1}
+        lead: dict[Any, int] = {dim: variable.sizes.get(dim, 1) for dim in self.estimand_dims or [object()]}
         return variable.set_dims({**lead, **{dim: self.sizes[dim] for dim in self.cell_dims}}).data
 
     def dataset(

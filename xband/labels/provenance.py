@@ -20,5 +20,5 @@ def _storable(key: str, value: Any) -> str | int | float:
     if isinstance(value, bool | np.bool_):
         return str(value).lower()
     if isinstance(value, int | np.integer) and key != "seed":
-        return int(value) if abs(value) < 2**31 else float(value)
+        return int(value) if abs(int(value)) < 2**31 else float(value)
     return float(value) if isinstance(value, float | np.floating) else str(value)

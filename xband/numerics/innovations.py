@@ -10,7 +10,7 @@ from xband.protocols import Floats, Ints
 
 @kernel
 def close_up(values: Floats, guide: Floats, cells: Ints) -> tuple[Floats, Ints]:
-    """Columns ``cells`` of (n, k) values as rows, less the places where ``guide`` is NaN; and their lengths."""
+    """Columns ``cells`` of (n, k) values as rows, less where ``guide`` is NaN; and their lengths."""
     n = len(values)
     rows, counts = np.zeros((len(cells), n)), np.empty(len(cells), np.int64)
     for i in range(len(cells)):

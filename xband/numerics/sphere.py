@@ -11,7 +11,7 @@ from xband.protocols import Floats, Ints
 
 @kernel
 def directions(key: np.uint64, first: int, count: int, dimensions: int, levels: Floats, size: int) -> Floats:
-    """(count, dimensions) whole numbers, each row of length about ``size``. ``levels`` are 4096 normal quantiles."""
+    """(count, dimensions) whole numbers, in rows of length ``size``, from 4096 normal ``levels``."""
     out, normal = np.empty((count, dimensions), np.float32), np.empty(dimensions + 4)
     for b in range(count):
         replicate_key = word(key, first + b)

@@ -37,7 +37,7 @@ def _above(z: float) -> float:
 
 @kernel
 def _stretch(t: float, skew: float) -> float:
-    """Lengthen the tail on the side of ``skew`` and shorten the other: exponentially, then along the tangent."""
+    """Lengthen the tail on the side of ``skew`` and shorten the other: exponentially, then linearly."""
     bend = 2 * skew / 3
     if abs(bend) < 1e-9:
         return t
@@ -154,7 +154,7 @@ def match_mixtures(weights: Floats, log_level: Floats, log_gain: Floats) -> tupl
                 mass[node + 1] += weights[i, s] / total * (at - node)
         inner = _mixture_quantile(mass, precision, INNER, INNER * 1.03)
         outer = _mixture_quantile(mass, precision, OUTER, inner * 2.25)
-        above = min(max(np.searchsorted(ratios, outer / inner), 1), len(ratios) - 1)
+        above = min(max(int(np.searchsorted(ratios, outer / inner)), 1), len(ratios) - 1)
         part = min(max((outer / inner - ratios[above - 1]) / (ratios[above] - ratios[above - 1]), 0.0), 1.0)
         spread[i] = spreads[above - 1] + part * (spreads[above] - spreads[above - 1])
         variance[i] = math.exp(centre) * (inner / _t_of(INNER, spread[i])) ** 2

@@ -35,7 +35,7 @@ def _directions(stream: Stream, replicates: range, windows: int) -> Floats:
 def largest_cosines(
     curves: Floats, families: int, question: Question, stream: Stream, replicates: int
 ) -> Floats:
-    """(1 or e, families, b): the most extreme cosine between a random direction and any of a family's curves."""
+    """(1 or e, families, b): the extreme cosine between a random direction and a family's curves."""
     from xband.numerics.sphere import fold_extremes
 
     estimands, cells, windows = curves.shape
@@ -65,5 +65,5 @@ def cosine_of(z: Floats, windows: int) -> Floats:
 
 
 def score_of(cosine: Floats, windows: int) -> Floats:
-    """The inverse of ``cosine_of``. Going by angles undoes the chance likeness of curves in few dimensions."""
+    """The inverse of ``cosine_of``. Angles undo the chance likeness of curves in few dimensions."""
     return np.sign(cosine) * np.sqrt(-(windows - 1.5) * np.log1p(-np.minimum(np.square(cosine), 1.0)))

@@ -20,7 +20,7 @@ from xband.schemes.streams import Stream
 
 WINDOWS = 256  # errors are correlated through the sums of their innovations in this many stretches of time
 SAMPLE_VALUES = 2**22  # the most values of a family that are searched for cells to learn from
-# Doubt about the spectrum's shape is largely one doubt for a whole family. This share of it is each cell's own.
+# Doubt about the spectrum's shape is largely one doubt for a whole family; this share is each cell's own.
 SEPARATE_DOUBT = 0.45
 SKEW_ALLOWANCE = 1.4  # samples show less skewness than their source has
 
@@ -34,7 +34,7 @@ class Prior(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class NoiseFit:
-    """Each error, over ``std_error``, follows a t distribution. Arrays are (e, k) unless they say otherwise."""
+    """Each error, over ``std_error``, follows a t distribution. Arrays are (e, k) unless noted."""
 
     estimate: Floats  # on the scale of the link
     std_error: Floats
@@ -84,7 +84,7 @@ class NoiseModel:
 
     @classmethod
     def along(cls, axis: Axis, estimator: Any) -> "NoiseModel":
-        """The model for rows on ``axis``. A statistic that says what it did about the seasons is left to it."""
+        """The model for rows on ``axis``. A statistic that handles the seasons itself is left to it."""
         return cls(estimator, axis.slots, None if "season" in estimator.provenance else parts_of_year(axis))
 
     @property
@@ -145,8 +145,8 @@ class NoiseModel:
         std_error, spread, doubt, skew = np.full((4, *shape), np.nan)
         curves, status = np.zeros((*shape, self.windows)), np.tile(screened.status, (shape[0], 1))
         if not screened.kept.any():
-            details = np.full((len(self.estimator.details), block.cells), np.nan)
-            return NoiseFit(std_error, std_error, spread, doubt, skew, status, curves, None, details)
+            nothing = np.full((len(self.estimator.details), block.cells), np.nan)
+            return NoiseFit(std_error, std_error, spread, doubt, skew, status, curves, None, nothing)
         linear, status[:, screened.kept] = linearize(self.estimator, screened)
         kept = np.flatnonzero(screened.kept)
         shapes = prior.shapes if prior else self.base[None, None]

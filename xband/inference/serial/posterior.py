@@ -10,7 +10,7 @@ SWEEPS = 15
 
 
 def likelihoods(periodogram: Periodogram) -> tuple[Floats, Floats]:
-    """(k, shapes): each shape's likelihood relative to the best, and the log of the noise level it implies."""
+    """(k, shapes): each shape's likelihood relative to the best, and the log of its noise level."""
     _, reciprocals, logarithms = periodogram.shapes
     total = periodogram.dof.sum(axis=1, keepdims=True)
     log_level = (periodogram.power / total) @ reciprocals
@@ -23,7 +23,7 @@ def likelihoods(periodogram: Periodogram) -> tuple[Floats, Floats]:
 
 
 def independent_cells(slowest: Floats) -> Floats:
-    """How many independent cells each family of (families, members, cosines) is worth. Unused rows are zero."""
+    """How many independent cells each family of (families, members, cosines) is worth; unused rows are 0."""
     norms = np.linalg.norm(slowest, axis=-1, keepdims=True)
     unit = slowest / np.where(norms > 0, norms, 1.0)
     cells = np.maximum(np.count_nonzero(norms, axis=(1, 2)), 1)

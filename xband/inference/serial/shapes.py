@@ -31,7 +31,7 @@ TYPICAL_EXCESS = 43
 
 
 def cosine_variances(length: int) -> Floats:
-    """The matrix that takes autocorrelations at lags 0 to length - 1 to the variances of cosine coefficients."""
+    """The matrix from autocorrelations at lags 0 to length - 1 to the variances of cosine coefficients."""
     lag = np.arange(length)
     frequency = np.pi * lag[1:, None] / length
     rows = (length - lag) * np.cos(frequency * lag) - np.sin(frequency * lag) / np.sin(frequency)
