@@ -21,12 +21,11 @@ def estimates_of(estimator: Any, screened: Screened) -> tuple[Floats, Floats]:
     values = screened.values
     estimate = np.full((len(estimator.estimands), values.shape[2]), np.nan)
     details = np.full((len(estimator.details), values.shape[2]), np.nan)
-    if values.size and estimator.details and isinstance(estimator, Linearizable):
-        linear = estimator.linearize(values)
-        estimate = Scale(estimator.link).inverse(linear.estimate)  # type: ignore[attr-defined]
-        details = details if linear.details is None else linear.details
-    elif values.size:
+    if values.size:
         estimate = estimator.estimate(values)
+        if estimator.details and isinstance(estimator, Linearizable):
+            found = estimator.linearize(values).details
+            details = details if found is None else found
     return screened.scatter(estimate), screened.scatter(details)
 
 
