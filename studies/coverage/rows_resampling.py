@@ -28,7 +28,9 @@ def from_draws(rng, statistic, scheme=None, cells=1, level=0.9, truth=0.0):
 
 def in_one_call(rng, method):
     data = labelled(noise("ar.5", ROWS, 1, rng))
-    return trial_of(xb.bands(data, scheme=xb.BlockBootstrap(), method=method, level=0.9, replicates=500, seed=rng))
+    return trial_of(
+        xb.bands(data, scheme=xb.BlockBootstrap(), method=method, level=0.9, replicates=500, seed=rng)
+    )
 
 
 CASES = [
@@ -48,5 +50,12 @@ CASES = [
         Case(11, f"mean, circular blocks, {method}", partial(in_one_call, method=method), 0.9, 0.0)
         for method in ("bca", "studentized")
     ),
-    Case(12, "bootstrap, mean, 200 cells", partial(from_draws, statistic="mean", cells=200, level=0.95), 0.95, 0.92, 1.5),
+    Case(
+        12,
+        "bootstrap, mean, 200 cells",
+        partial(from_draws, statistic="mean", cells=200, level=0.95),
+        0.95,
+        0.92,
+        1.5,
+    ),
 ]

@@ -10,11 +10,10 @@ from xband import engine, options
 from xband.api.schemes import bind_scheme, check_pair, sample_dims
 from xband.inference.band import check_replicates
 from xband.inference.resampling.diagnostics import diagnose, diagnostic_outputs, report
-from xband.inference.resampling.empirical import linearizable
+from xband.inference.resampling.empirical import noise_model
 from xband.inference.resampling.evaluate import Evaluator
 from xband.inference.resampling.samplers import NoiseSampler, Sampler, SchemeSampler, estimates_of
 from xband.inference.screening import screen
-from xband.inference.serial import NoiseModel
 from xband.labels.draws_result import described, detail_coords, diagnostic_coords
 from xband.labels.source import LabelledSource
 from xband.labels.variables import Data, Dims
@@ -145,7 +144,7 @@ def bootstrap(
 
 def default_sampler(evaluator: Evaluator, source: LabelledSource) -> NoiseSampler:
     check_pair(None, evaluator.estimator)
-    return NoiseSampler(evaluator, NoiseModel(*linearizable(evaluator.estimator, source.axis.slots)))
+    return NoiseSampler(evaluator, noise_model(source.axis, evaluator.estimator))
 
 
 def _draw(block: Block, replicates: range, prior: Any = None, *, sampler: Sampler) -> Fields:

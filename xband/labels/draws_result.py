@@ -59,9 +59,7 @@ def unpack_draws(result: xr.Dataset, over: Over, units: str | None) -> tuple[Pan
             "Rename the dimension of the draws: result.rename({...: 'replicate'})."
         )
     # Arithmetic leaves names and units stale.
-    draws = (
-        result["draws"].drop_vars(["units", "replicate"], errors="ignore").rename(None).drop_attrs(deep=False)
-    )
+    draws = result["draws"].drop_vars(["units", "replicate"], errors="ignore").copy(deep=False)
     draws.attrs = {"long_name": "estimate", "units": units or ""}
     source = LabelledSource(draws, "replicate", name="result", sort=False)
     if "failed" in result.variables:

@@ -48,8 +48,27 @@ def neighbours(draws: Floats, value: Floats) -> tuple[Floats, Floats, Floats, Fl
 
 
 @kernel
-def largest_excess(draws: Floats, limits: Floats, rates: Floats, out: Floats) -> None:
-    """Raise (b, 1 or e, families) to the furthest that (b, e, k) draws go beyond (2, e, k) limits."""
+def log_excesses(draws: Floats, limits: Floats, steps: Floats) -> tuple[Floats, Floats]:
+    """How many finite draws lie beyond each of (2, k) limits, and the sum of their log(1 + steps beyond)."""
+    counts, totals = np.zeros(limits.shape), np.zeros(limits.shape)
+    for row in draws:
+        for j in range(len(row)):
+            if ((row[j] < limits[0, j]) | (row[j] > limits[1, j])) and np.isfinite(row[j]):
+                side = int(row[j] > limits[1, j])
+                counts[side, j] += 1
+                totals[side, j] += np.log1p(abs(row[j] - limits[side, j]) / steps[side, j])
+    return counts, totals
+
+
+@kernel
+def largest_scores(
+    draws: Floats, limits: Floats, rates: Floats, totals: Floats, factors: Floats, out: Floats
+) -> None:
+    """Raise (b, 1 or e, families) to the largest score of (b, e, k) draws against (2, e, k) limits.
+
+    A draw x steps inside a limit scores -x. One x steps beyond it scores log(1 + x) over the tail's heaviness:
+    its factor times the total of those logarithms over the other draws, or 1 if that is more.
+    """
     count, estimands, k = draws.shape
     members = k // out.shape[2]
     excess = np.empty(k)
@@ -61,7 +80,12 @@ def largest_excess(draws: Floats, limits: Floats, rates: Floats, out: Floats) ->
                 excess[j] = low if (low > high) | (high != high) else high
             for family in range(out.shape[2]):
                 largest = out[b, e % out.shape[1], family]
-                for x in excess[family * members : (family + 1) * members]:
-                    if x > largest:
-                        largest = x
+                for j in range(family * members, (family + 1) * members):
+                    score = excess[j]
+                    if score > largest:  # no score is above its excess, so most draws need no logarithm
+                        if score > 0:
+                            score, side = np.log1p(score), int(row[j] > upper[j])
+                            heaviness = (totals[side, e, j] - score) * factors[side, e, j]
+                            score /= heaviness if heaviness > 1 else 1.0
+                        largest = max(largest, score)
                 out[b, e % out.shape[1], family] = largest

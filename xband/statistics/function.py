@@ -68,7 +68,8 @@ def _numbers(column: Column) -> Floats:
     if values.dtype.kind in "biuf":
         return values
     if values.dtype.kind in "mM" or hasattr(values[0], "year"):
-        since = values if values.dtype.kind == "m" else values - pd.Series(values).min()
+        stamps = pd.Series(values)
+        since = stamps if values.dtype.kind == "m" else stamps - stamps.min()
         return np.asarray(pd.to_timedelta(since) / pd.Timedelta(days=1), np.float64)
     codes = pd.factorize(values, sort=True)[0]
     return codes if codes.min() >= 0 else np.where(codes < 0, np.nan, codes)

@@ -4,33 +4,41 @@ The jackknife gives the curve's shape. For a statistic that is not smooth, such 
 size wrong, so the size is set by a small block bootstrap: the curve's sum must vary as the statistic does.
 """
 
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
 from typing import Any
 
 import numpy as np
 
 from xband.inference.resampling.evaluate import Evaluator, Replicates, in_batches
-from xband.protocols import Estimator, Floats, Ints, Linearizable, Linearization
+from xband.inference.serial import NoiseModel
+from xband.protocols import Axis, Estimator, Floats, Ints, Linearizable, Linearization
 from xband.schemes.blocks import windows
 from xband.schemes.bound import Blocks
 from xband.schemes.streams import Stream
 from xband.schemes.units import Units
+from xband.statistics.season import harmonics
 
 MOST_WINDOWS = 256  # a longer series is left out a window at a time
+HARMONICS = 4
 SIZING_REPLICATES = 200
 # The size is a fixed property of the data, so it does not follow the call's seed.
 SIZING_STREAM = Stream(0, "size of an empirical influence curve")
 ROUNDING = 64 * np.finfo(np.float64).eps
 
 
-def linearizable(estimator: Any, slots: Ints) -> tuple[Any, Ints]:
-    """The estimator with influence curves, and the steps on which they are resolved."""
+def noise_model(axis: Axis, estimator: Any) -> NoiseModel:
+    """The model of the noise behind any estimator. One without influence curves is given empirical ones."""
     if isinstance(estimator, Linearizable):
-        return estimator, slots
-    steps = windows(slots, -(-(int(slots.max()) + 1) // MOST_WINDOWS))
-    common = {field.name: getattr(estimator, field.name) for field in fields(Estimator)}
-    common |= {"link": None, "details": ()}
-    return Empirical(**common, evaluator=Evaluator(estimator, 0), units=Units.of(steps)), steps
+        return NoiseModel.along(axis, estimator)
+    empirical = Empirical.of(estimator, axis.slots)
+    model = NoiseModel.along(replace(axis, slots=empirical.units.codes), empirical)
+    if empirical.units.count == axis.length or axis.calendar is None:
+        return model
+    # Windows straddle the seasons, so their cycle is fitted by waves, not by the month.
+    if NoiseModel.along(axis, estimator).seasons is not None:
+        waves = np.column_stack([np.ones(len(axis.slots)), harmonics(axis.calendar, HARMONICS)])
+        empirical = replace(empirical, cycle=empirical.units.totals(waves))
+    return replace(model, estimator=empirical, seasons=None)
 
 
 def present(values: Floats) -> Floats:
@@ -42,6 +50,14 @@ def present(values: Floats) -> Floats:
 class Empirical(Estimator):
     evaluator: Evaluator
     units: Units
+    cycle: Floats | None = None  # (units, s) columns that span the seasonal cycle
+
+    @classmethod
+    def of(cls, estimator: Any, slots: Ints) -> "Empirical":
+        steps = windows(slots, -(-(int(slots.max()) + 1) // MOST_WINDOWS))
+        common = {field.name: getattr(estimator, field.name) for field in fields(Estimator)}
+        common |= {"link": None, "details": ()}
+        return cls(**common, evaluator=Evaluator(estimator, 0), units=Units.of(steps))
 
     def estimate(self, values: Floats) -> Floats:
         return self.evaluator.estimator.estimate(values)
@@ -52,10 +68,8 @@ class Empirical(Estimator):
         fits = self.evaluator.left_out(values, self.units, np.arange(self.units.count)).estimates
         fits = fits.transpose(1, 0, 2)
         shape = -_centred(fits, filled & np.isfinite(fits))
-        flat = np.abs(shape).max(axis=1) <= ROUNDING * np.abs(np.nan_to_num(fits)).max(axis=1)
-        # Ties can hide every single row's influence. The values themselves then stand in for it.
-        own = self.units.totals(_centred(values[:1], ~np.isnan(values[:1]))[0])
-        return np.where(flat[:, None], own, shape)
+        varies = np.abs(shape).max(axis=1) > ROUNDING * np.abs(np.nan_to_num(fits)).max(axis=1)
+        return shape * varies[:, None]
 
     def per_row(self, by_unit: Floats, values: Floats) -> Floats:
         """(e, n, k) residuals, whose mean is the sum of the (e, units, k) influences."""
@@ -64,31 +78,46 @@ class Empirical(Estimator):
         return np.where(used, shared_out[:, self.units.codes], np.nan)
 
     def linearize(self, values: Floats) -> Linearization:
-        units, shape = self.units, self.shape(values)
+        units, sizing, estimate = self.units, range(SIZING_REPLICATES), self.estimate(values)
         blocks = Blocks(units, SIZING_STREAM, max(1, round(units.count ** (1 / 3))))
 
         def resample(replicates: range) -> Replicates:
             return self.evaluator.drawn(values, units, blocks.drawn(replicates), replicates)
 
-        sizing = range(SIZING_REPLICATES)
         actual = in_batches(resample, sizing, self.evaluator.replicate_bytes(values)).estimates
-        actual = actual.transpose(1, 0, 2)
-        linear = Units.of(np.arange(units.count)).counts(blocks.drawn(sizing)) @ shape
-        estimate, usable = self.estimate(values), np.isfinite(actual)
-        actual, linear = _centred(actual, usable), _centred(linear, usable)
-        varies = np.abs(actual).max(axis=1) > ROUNDING * np.abs(estimate)
-        spread, linear_spread = (np.square(a).sum(axis=1) for a in (actual, linear))
-        size = np.where(varies & (linear_spread > 0), np.sqrt(spread / linear_spread), 0.0)
-        # The less of the statistic a sum explains, the less sure its size: for a quantile, both go as n^-1/2.
-        unexplained = 1 - np.nan_to_num((actual * linear).sum(axis=1) ** 2 / (spread * linear_spread))
+        usable = np.isfinite(actual).transpose(1, 0, 2)
+        actual = _centred(actual.transpose(1, 0, 2), usable)
+        actual *= (np.abs(actual).max(axis=1) > ROUNDING * np.abs(estimate))[:, None]
+        counts = Units.of(np.arange(units.count)).counts(blocks.drawn(sizing))
 
+        def sized(shape: Floats) -> tuple[Floats, Floats]:
+            linear = _centred(counts @ shape, usable)
+            spread, own = (np.square(draws).sum(axis=1) for draws in (actual, linear))
+            explained = np.nan_to_num((actual * linear).sum(axis=1) ** 2 / (spread * own))
+            return shape * np.where(own > 0, np.sqrt(spread / own), 0.0)[:, None], explained
+
+        # Ties can hide the influence of single rows. The values themselves may then explain more.
+        curve, explained = sized(self.shape(values))
+        plain, plain_explained = sized(units.totals(_centred(values[:1], ~np.isnan(values[:1]))[0])[None])
+        curve = np.where((plain_explained > explained + 1e-6)[:, None], plain, curve)
         used = present(values)
         return Linearization(
             np.where(np.isfinite(estimate), estimate, np.nan),
-            self.per_row(shape * size[:, None], values),
-            np.broadcast_to(used / used.sum(axis=0), (len(shape), *used.shape)),
-            dof=2 / np.clip(unexplained, 1e-9, 0.5),
+            self.per_row(self._without_cycle(curve, used), values),
+            np.broadcast_to(used / used.sum(axis=0), (len(curve), *used.shape)),
+            # The less of the statistic a sum explains, the less sure its size; for a quantile both go as n^-1/2.
+            dof=2 / np.clip(1 - np.maximum(explained, plain_explained), 1e-9, 0.5),
         )
+
+    def _without_cycle(self, curve: Floats, used: Floats) -> Floats:
+        if self.cycle is None:
+            return curve
+        held = self.units.totals(used) / np.maximum(self.units.sizes, 1)[:, None]
+        gram = np.einsum("us,ut,uk->kst", self.cycle, self.cycle, held**2, optimize=True)
+        coefficients = np.einsum(
+            "kst,etk->esk", np.linalg.pinv(gram, hermitian=True), self.cycle.T @ (curve * held)
+        )
+        return curve - held * (self.cycle @ coefficients)
 
 
 def _centred(array: Floats, used: Floats) -> Floats:

@@ -1,7 +1,9 @@
 """From draws to limits, pointwise and joint, and to their p-values.
 
-A joint band pushes every pointwise limit outward by one multiple of its distance from the median: the least
-that keeps ``level`` of the replicates inside everywhere. It is a sup-t band that keeps each cell's skew.
+A joint band pushes every pointwise limit outward by one multiple of its distance from the median, its step:
+the least multiple that keeps ``level`` of the replicates inside everywhere. That is a sup-t band that keeps
+each cell's skew. A tail that is clearly heavier than a normal one would set the multiple for the whole
+family, so it moves faster instead: by a power of the multiple, from Hill's estimate of its tail index.
 """
 
 from dataclasses import dataclass
@@ -16,6 +18,8 @@ from xband.inference.resampling.ordered import Draws
 from xband.protocols import Fields, Floats, Ints, Status
 
 ROUNDING = 16 * np.finfo(np.float64).eps
+# A tail index is believed only this many standard errors below its estimate.
+CAUTION = 1.0
 
 
 class Excess(NamedTuple):
@@ -67,6 +71,8 @@ class Limits:
         correction: Correction | None = None,
     ) -> tuple[dict[str, Floats], Excess | None]:
         """From (b, e, k) draws. ``method`` is "percentile", "basic" or "normal"."""
+        from xband.numerics.draw_summaries import largest_scores
+
         question, tail = self.question, (1 - self.question.level) / self.question.tails
         null = np.broadcast_to(null, estimate.shape)
         sample = Draws(2 * estimate - draws if method == "basic" else draws)
@@ -75,9 +81,9 @@ class Limits:
         if method == "normal":
             limits = estimate + scipy.special.ndtri(shares) * std_error
             below = scipy.special.ndtr((null - estimate) / std_error)
-            above, own = scipy.special.ndtr((estimate - null) / std_error), limits + (sample.mean - estimate)
+            above = scipy.special.ndtr((estimate - null) / std_error)
         else:
-            limits = own = sample.quantiles(shares)
+            limits = sample.quantiles(shares)
             below, above = sample.shares(null)
         if correction is not None:
             limits = sample.quantiles(correction.share(shares))
@@ -94,10 +100,22 @@ class Limits:
         }
         if self.lone:
             return measured, None
-        measured["steps"] = _steps(limits, std_error)
-        largest = self._largest(
-            sample, np.where(status == Status.OK, own[:2], np.nan), _steps(own, std_error), families
+        if method == "normal":
+            others = limits + (sample.mean - estimate)
+        else:
+            # An extreme draw is judged by the limits of the other draws, or it would excuse itself.
+            shift = np.array([1, -1, 0])[:, None, None] * (1 - tail) / np.maximum(sample.count - 1, 1)
+            others = sample.quantiles(np.clip(shares + shift, 0, 1))
+        guarded, steps = (
+            self._guarded(np.where(status == Status.OK, others[:2], np.nan)),
+            _steps(others, std_error),
         )
+        totals, factors = (
+            np.zeros((2, *steps.shape)) if method == "normal" else _hill(sample, guarded, steps, tail)
+        )
+        largest = np.full((len(draws), 1 if question.joint_estimands else len(estimate), families), -np.inf)
+        largest_scores(sample.values, guarded, 1 / steps, totals, factors, largest)
+        measured |= {"steps": _steps(limits, std_error), "heaviness": np.fmax(totals * factors, 1.0)}
         return measured, Excess(question.pool(np.sum, status == Status.OK, families), largest)
 
     def _status(self, sample: Draws, estimate: Floats, limits: Floats) -> Ints:
@@ -105,7 +123,8 @@ class Limits:
         conditions = {
             Status.TOO_FEW_VALUES: sample.count < needed,
             Status.INFINITE_VALUE: np.isinf(estimate),
-            Status.NO_VARIATION: sample.std_error <= ROUNDING * np.abs(sample.mean),
+            Status.NO_VARIATION: np.isfinite(sample.mean)
+            & (sample.std_error <= ROUNDING * np.abs(sample.mean)),
             Status.NOT_ESTIMABLE: np.isnan(estimate) | np.isnan(limits).any(axis=0),
         }
         return np.select(list(conditions.values()), list(conditions)).astype(np.int8)
@@ -116,15 +135,6 @@ class Limits:
         side = self.question.side
         return np.stack([np.where(side == "upper", -np.inf, lower), np.where(side == "lower", np.inf, upper)])
 
-    def _largest(self, sample: Draws, limits: Floats, steps: Floats, families: int) -> Floats:
-        from xband.numerics.draw_summaries import largest_excess
-
-        b, e, k = sample.values.shape
-        groups = 1 if self.question.joint_estimands else e
-        largest = np.full((b, groups, families), -np.inf)
-        largest_excess(sample.values, self._guarded(limits), 1 / steps, largest)
-        return largest
-
     def finish(self, measured: Fields, excess: Excess | None) -> Fields:
         estimate, std_error, null, p_value = (
             measured[n] for n in ("estimate", "std_error", "null", "p_value")
@@ -133,9 +143,12 @@ class Limits:
         p_adjusted = p_value
         if excess is not None:
             outward = np.array([-1.0, 1.0])[:, None, None]
-            beyond = np.fmax(*(outward * (null - pointwise) / measured["steps"]))
-            push, joint_p = self._calibrate(excess, beyond)
-            limits = pointwise + outward * np.where(push > 0, push * measured["steps"], 0.0)
+            steps, heaviness = measured["steps"], measured["heaviness"]
+            beyond = outward * (null - pointwise) / steps
+            push, joint_p = self._calibrate(
+                excess, np.fmax(*np.where(beyond > 0, np.log1p(beyond) / heaviness, beyond))
+            )
+            limits = pointwise + outward * np.where(push > 0, np.expm1(push * heaviness) * steps, 0.0)
             p_adjusted = np.where(to_members(excess.members, estimate.shape[1]) > 1, joint_p, p_value)
 
         def in_errors(lower: Floats, upper: Floats) -> Floats:
@@ -158,7 +171,7 @@ class Limits:
         )
 
     def _calibrate(self, excess: Excess, beyond: Floats) -> tuple[Floats, Floats]:
-        """The steps by which each limit moves out, and the family-wise p-value of a null that far beyond it."""
+        """The score up to which each limit moves out, and the family-wise p-value of a null of this score."""
         from xband.numerics.ranks import count_at_least
 
         largest = np.ascontiguousarray(np.sort(np.moveaxis(excess.largest, 0, -1)))
@@ -175,3 +188,14 @@ def _steps(limits: Floats, std_error: Floats) -> Floats:
     """(2, e, k) distances of the limits from the median, or two standard errors where ties leave none."""
     steps = np.stack([limits[2] - limits[0], limits[1] - limits[2]])
     return np.where(steps > 0, steps, 2 * std_error)
+
+
+def _hill(sample: Draws, limits: Floats, steps: Floats, tail: float) -> Floats:
+    """(2, 2, e, k): totals and factors, whose products are tail indices as multiples of a normal tail's."""
+    from xband.numerics.draw_summaries import log_excesses
+
+    z = -scipy.special.ndtri(tail)
+    normal = np.log(np.exp(-z * z / 2) / np.sqrt(2 * np.pi) / tail / z) if z > 0 else np.inf
+    counts, totals = log_excesses(sample.flat, limits.reshape(2, -1), steps.reshape(2, -1))
+    factors = 1 / (normal * np.maximum(counts + CAUTION * np.sqrt(counts), 1))
+    return np.stack([totals, factors]).reshape(2, *limits.shape)

@@ -14,9 +14,9 @@ class Draws:
         from xband.numerics.draw_summaries import moments
 
         self.values = np.ascontiguousarray(values, np.float64)
-        self._flat = self.values.reshape(len(values), -1)
+        self.flat = self.values.reshape(len(values), -1)
         self._shape = values.shape[1:]
-        self.count, self.mean, self.std_error = (a.reshape(self._shape) for a in moments(self._flat))
+        self.count, self.mean, self.std_error = (a.reshape(self._shape) for a in moments(self.flat))
 
     def ranked(self, ranks: Ints) -> Floats:
         """The draws of (r, e, k) ranks, counted from 0 among those that did not fail."""
@@ -25,7 +25,7 @@ class Draws:
 
     @cached_property
     def _sorted(self) -> Floats:
-        ordered = self._flat.T.copy()
+        ordered = self.flat.T.copy()
         ordered.sort()
         return ordered
 
@@ -43,7 +43,7 @@ class Draws:
 
         if np.isnan(value).all():
             return value, value
-        found = neighbours(self._flat, np.ascontiguousarray(value, np.float64).ravel())
+        found = neighbours(self.flat, np.ascontiguousarray(value, np.float64).ravel())
         under, over, lower, upper = (array.reshape(self._shape) for array in found)
         tied = under + over < self.count
         part = np.nan_to_num((value - lower) / (upper - lower), nan=0.5)

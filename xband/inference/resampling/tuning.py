@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from xband.inference.block_length import block_lengths
-from xband.inference.resampling.empirical import linearizable
+from xband.inference.resampling.empirical import Empirical
 from xband.inference.screening import screen
 from xband.protocols import Block, Fields, Fittable, Ints, Linearizable, Status
 
@@ -25,8 +25,8 @@ def cell_lengths(block: Block, estimator: Any, slots: Ints, kind: str) -> Fields
         fitted = estimator.fitted(values)
         series = values[: len(fitted)] - fitted
     else:
-        empirical, steps = linearizable(estimator, slots)
-        series = empirical.per_row(empirical.shape(values), values)
+        empirical = Empirical.of(estimator, slots)
+        series, steps = empirical.per_row(empirical.shape(values), values), empirical.units.codes
     for own in series:
         lengths = np.fmax(lengths, block_lengths(own, steps, kind))
     lengths *= (slots.max() + 1) / (steps.max() + 1)
