@@ -117,6 +117,9 @@ class TestAuto:
         assert chosen(band) == kind
         assert band.attrs["multipliers"] == "auto"
 
+    def test_signs_give_way_when_their_patterns_cannot_resolve_the_level(self):
+        assert [chosen(bands(curves(8), level=level)) for level in (0.95, 0.99)] == ["rademacher", "normal"]
+
     @pytest.mark.parametrize("k", [20, 400])
     def test_each_family_has_its_own_choice_and_band(self, k):
         parts = [curves(60, k), curves(60, k, draw="exponential")]
@@ -192,6 +195,11 @@ class TestTransforms:
         falling = (lambda x: -np.log(x), lambda y: np.exp(-y))
         band = bands(-data, 1.3, transform=falling, side=side)
         assert_same(band.compute(), bands(data, 1.3, transform="log", side=side).compute())
+
+    def test_an_inverse_is_not_followed_past_its_turn(self):
+        root = bands(curves(), 0.01, side="upper")
+        band = bands(curves(), 0.0001, transform=(np.sqrt, np.square), side="upper")
+        np.testing.assert_allclose([band.lower, band.upper], [0 * root.upper, root.upper**2], atol=1e-12)
 
     def test_an_estimate_outside_the_domain_is_set_aside(self):
         band = bands(curves(k=2), [-1.0, 2.0], transform="log")
@@ -278,6 +286,7 @@ class TestAwkwardInput:
             ({"std_error": -1}, "std_error has negative"),
             ({"transform": {"rr": "log"}}, "transform has the keys"),
             ({"transform": np.log}, "pair of functions"),
+            ({"transform": (np.log, np.sqrt)}, "does not undo"),
             ({"transform": "sqrt"}, "transform='sqrt'"),
             ({"dependence": "serial", "multipliers": "webb"}, 'dependence="independent"'),
             ({"dependence": "serial", "cluster": xr.DataArray(np.arange(80), dims="id")}, "cluster"),

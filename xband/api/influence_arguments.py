@@ -50,7 +50,7 @@ def _labelled_dim(layout: Layout, keyed: Mapping[Any, Any], name: str) -> Hashab
     dims = sorted((d for d in layout.sizes if d in layout.coords), key=lambda dim: dim != "estimand")
     labels = {dim: list(layout.coords[dim].values) for dim in dims}
     for dim in dims:
-        if set(keyed) <= set(labels[dim]):
+        if set(keyed) <= set(labels[dim]) or set(keyed) >= set(labels[dim]):
             return dim
     known = (
         f"choose from {np.array(labels[dims[0]][:20]).tolist()}"
@@ -121,4 +121,9 @@ def _link(transform: Any, name: str) -> Link | None:
         )
     for function in transform:
         check_elementwise(function, f"Each function of {name}")
+    with np.errstate(all="ignore"):
+        probes = np.array([-30, -0.3, 0.003, 0.3, 0.7, 3, 300])
+        returned = transform[1](transform[0](probes))
+    if np.isfinite(returned).any() and not np.isclose(returned, probes, rtol=1e-4).any():
+        raise ValueError(f"The second function of {name} does not undo the first. Give (forward, inverse).")
     return Link(*transform)

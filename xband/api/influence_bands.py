@@ -66,7 +66,7 @@ def influence_bands(
         under "log".
     multipliers
         "rademacher", "mammen", "webb", "normal" or "multinomial". "auto" takes Rademacher signs, or normal
-        multipliers for under 8 rows or clusters, and adds multinomial counts for a family that is too skewed
+        multipliers for very few rows or clusters, and adds multinomial counts for a family that is too skewed
         for those. The variable ``multipliers`` says which.
     studentize
         Whether each replicate gets its own standard error, which small samples need. False gives the
@@ -152,7 +152,9 @@ def influence_bands(
         )
         fields = engine.map_families(method, panel)
         result = multiplier_dataset(layout, _turned_back(fields, directions), method, **described)
-    return result if transforms is None else _natural(result, transforms)
+    if transforms is None:
+        return result
+    return map_limits(result, transforms.inverses, transforms.which, past_turns=False)
 
 
 def _check_serial(source: LabelledSource, clustered: bool, multipliers: str, studentize: bool) -> None:
@@ -232,11 +234,3 @@ def _turned_back(fields: Fields, directions: Array | None) -> Fields:
         ends = [fields[name] * directions for name in names]
         turned |= {names[0]: np.minimum(*ends), names[1]: np.maximum(*ends)}
     return {**fields, **turned}
-
-
-def _natural(result: xr.Dataset, transforms: Transforms) -> xr.Dataset:
-    """A band made on the transformed scale, on that of the estimates, whose units the curves do not tell."""
-    result = map_limits(result, transforms.inverses, transforms.which).drop_vars("units", errors="ignore")
-    for name in ("estimate", "lower", "upper", "pointwise_lower", "pointwise_upper"):
-        result[name].attrs.pop("units", None)
-    return result

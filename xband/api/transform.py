@@ -58,9 +58,8 @@ def transform(
     """
     check_result(result, "transform", "estimate", "lower", "upper")
     check_elementwise(func, "func")
-    mapped = map_limits(result, [func], xr.Variable((), 0)).drop_vars("units", errors="ignore")
+    mapped = map_limits(result, [func], xr.Variable((), 0), past_turns=True)
     for name in ("estimate", *(name for pair in _LIMITS for name in pair if name in mapped)):
-        mapped[name].attrs.pop("units", None)
         mapped[name].attrs.update({} if units is None else {"units": units})
     subject = result["estimate"].attrs.get("long_name", "the estimate")
     mapped["estimate"].attrs["long_name"] = long_name or f"function of {subject}"
@@ -85,12 +84,14 @@ def check_elementwise(function: Any, name: str) -> None:
         raise ValueError(f"{advice}; from 11 numbers it made {values.dtype} of shape {values.shape}.")
 
 
-def map_limits(result: xr.Dataset, functions: Sequence[Function | None], which: xr.Variable) -> xr.Dataset:
-    """Pass each estimate and its limits through the function that ``which`` picks for it."""
+def map_limits(
+    result: xr.Dataset, functions: Sequence[Function | None], which: xr.Variable, *, past_turns: bool
+) -> xr.Dataset:
+    """Map each estimate and its limits by the function that ``which`` picks for it. Units are dropped."""
     names = ["estimate", *(name for pair in _LIMITS if set(pair) <= set(result) for name in pair)]
     variables = [result.variables[name] for name in names]
     outputs = xr.apply_ufunc(
-        partial(_mapped, tuple(functions)),
+        partial(_mapped, tuple(functions), past_turns),
         which,
         *variables,
         output_core_dims=[()] * len(names),
@@ -98,10 +99,10 @@ def map_limits(result: xr.Dataset, functions: Sequence[Function | None], which: 
         output_dtypes=[np.float64] * len(names),
         keep_attrs=False,
     )
-    mapped = result.drop_encoding()
+    mapped = result.drop_encoding().drop_vars("units", errors="ignore")
     for name, old, new in zip(names, variables, outputs, strict=True):
         new = new.transpose(*old.dims, ...)
-        mapped[name] = xr.Variable(new.dims, new.data, dict(old.attrs))
+        mapped[name] = xr.Variable(new.dims, new.data, {k: v for k, v in old.attrs.items() if k != "units"})
     if "status" in mapped:
         status = mapped.variables["status"]
         undefined = (status == Status.OK) & mapped.variables["estimate"].isnull()
@@ -112,7 +113,9 @@ def map_limits(result: xr.Dataset, functions: Sequence[Function | None], which: 
     return mapped
 
 
-def _mapped(functions: Sequence[Function | None], which: Ints, *arrays: Floats) -> tuple[Floats, ...]:
+def _mapped(
+    functions: Sequence[Function | None], past_turns: bool, which: Ints, *arrays: Floats
+) -> tuple[Floats, ...]:
     which, *arrays_ = np.broadcast_arrays(which, *arrays)
     outputs = [np.array(array, np.float64) for array in arrays_]
     for number, function in enumerate(functions):
@@ -122,7 +125,11 @@ def _mapped(functions: Sequence[Function | None], which: Ints, *arrays: Floats) 
         with np.errstate(all="ignore"):
             values = [function(estimate)]
             for ends in zip(limits[::2], limits[1::2], strict=True):
-                values += map(function, ends) if function in _INCREASING else image(function, estimate, *ends)
+                values += (
+                    map(function, ends)
+                    if function in _INCREASING
+                    else image(function, estimate, *ends, past_turns)
+                )
         for output, value in zip(outputs, values, strict=True):
             output[chosen] = value
     return tuple(outputs)

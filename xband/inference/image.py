@@ -16,9 +16,14 @@ _HALVINGS = 14  # in each of three rounds
 _ROUNDING = 1e-12
 
 
-def image(function: Function, estimate: Floats, lower: Floats, upper: Floats) -> tuple[Floats, Floats]:
-    """The least and greatest values of ``function`` between flat limits, on the estimate's own branch."""
-    below, above = (_Walk(function, estimate, limit).extremes() for limit in (lower, upper))
+def image(
+    function: Function, estimate: Floats, lower: Floats, upper: Floats, past_turns: bool
+) -> tuple[Floats, Floats]:
+    """The least and greatest values of ``function`` between flat limits, on the estimate's own branch.
+
+    A pole or the end of the domain ends a branch. So does a turning point, unless ``past_turns``.
+    """
+    below, above = (_Walk(function, estimate, limit).extremes(past_turns) for limit in (lower, upper))
     return np.minimum(below[0], above[0]), np.maximum(below[1], above[1])
 
 
@@ -38,7 +43,7 @@ class _Walk:
     def only(self, chosen: Bools) -> "_Walk":
         return _Walk(self.function, self.start[chosen], self.end[chosen])
 
-    def extremes(self) -> tuple[Floats, Floats]:
+    def extremes(self, past_turns: bool) -> tuple[Floats, Floats]:
         previous = np.where(np.isnan(self.end), np.nan, self.at(np.float64(0)))
         least, greatest, heading = previous.copy(), previous.copy(), np.zeros(len(previous))
         going = ~np.isnan(previous)
@@ -52,7 +57,7 @@ class _Walk:
                 peak = self.only(broke).peak(since, share, heading[broke])
                 peak = np.where(np.isinf(value[broke]), heading[broke] * np.inf, peak)
                 least[broke], greatest[broke] = np.fmin(least[broke], peak), np.fmax(greatest[broke], peak)
-                going[broke] = np.isfinite(peak) & ~np.isnan(value[broke])
+                going[broke] = past_turns & np.isfinite(peak) & ~np.isnan(value[broke])
             np.minimum(least, value, out=least, where=going)
             np.maximum(greatest, value, out=greatest, where=going)
             previous, heading = value, np.where(moved, np.sign(change), heading)

@@ -137,6 +137,8 @@ def _plot_curves(result: xr.Dataset, ax: "Axes", x: Hashable, style: dict[str, A
     if "null" in result.attrs and view[0] < result.attrs["null"] < view[1]:
         ax.axhline(result.attrs["null"], color="0.4", linewidth=0.8, zorder=1)
     label_axis(ax.xaxis, result[x])
+    if x == "return_period":
+        ax.set_xscale("log")
     ax.set(ylabel=title_of(result["estimate"]), ylim=view)
     ax.margins(x=0)
     if count <= MOST_SERIES:

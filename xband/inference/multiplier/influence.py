@@ -13,8 +13,8 @@ from xband.inference.multiplier.method import Members, MultiplierBands
 from xband.inference.screening import LEAST_DOF
 from xband.protocols import Block, Floats, Ints, Status
 
-# Fewer units have too few sign patterns to show the tail of a maximum.
-LEAST_UNITS_FOR_SIGNS = 8
+# Signs show the tail of a maximum only if this many of their patterns lie in it: from 8 units at level 0.95.
+LEAST_PATTERNS_IN_TAIL = 12
 MOST_CLOSED_FORM_MEMBERS = 1024
 # A given standard error this many times off what the curves imply draws a warning.
 SUSPECT_RATIO = 1.3
@@ -34,7 +34,9 @@ class InfluenceBands(MultiplierBands):
             return None
         kind = self.kind
         if kind == "auto":
-            kind = "normal" if self.studentize and self.units < LEAST_UNITS_FOR_SIGNS else "rademacher"
+            in_tail = 2.0 ** min(self.units, 64) * (1 - self.question.level)
+            too_few = in_tail < LEAST_PATTERNS_IN_TAIL
+            kind = "normal" if self.studentize and too_few else "rademacher"
         few_members = self.family_cells <= min(MOST_CLOSED_FORM_MEMBERS, self.units // 2)
         closed_form = kind == "normal" and few_members and self.units > SLAB_ROWS
         return Sampler(kind, self.studentize, self.replicates, self.seed, closed_form)
