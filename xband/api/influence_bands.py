@@ -132,7 +132,7 @@ def influence_bands(
     described: dict[str, Any] = {"linked": transforms is not None, "null": given.null}
     if serial:
         lone = panel.members == 1
-        spectral = serial_influence_bands(source.axis.slots, question, replicates, seed, given.names, lone)
+        spectral = serial_influence_bands(source.axis, question, replicates, seed, given.names, lone)
         fields = engine.map_families(spectral, panel)
         described |= {"method": "spectral", "dependence": "serial", "multipliers": "normal"}
         described |= {"level": question.level, "side": question.side, "replicates": replicates, "seed": seed}

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from xband.numerics.warp import unwarped, warped
 from xband.protocols import Field, Fields, Floats, Ints, Link, Side, Status
 from xband.validation import check_choice, check_count
 
@@ -94,7 +95,8 @@ class Scale:
     """The scale on which a band is symmetric: a link for all estimands or for each, then a bend by cell.
 
     An infinite bend puts the estimate at that end of the scale, as for a ratio with no events. The estimate
-    that is given then stands in for it on the other side, where offsets are not bent.
+    that is given then stands in for it on the other side, where offsets are not bent. A bend with three axes
+    is a table of ``numerics.warp``.
     """
 
     links: Link | Sequence[Link | None] | None = None
@@ -113,13 +115,15 @@ class Scale:
         return np.stack([row if link is None else link[direction](row) for link, row in pairs], axis=-2)
 
     def natural(self, estimate: Floats) -> Floats:
-        return self.inverse(
-            estimate if self.bend is None else np.where(np.isinf(self.bend), self.bend, estimate)
-        )
+        if self.bend is None or self.bend.ndim == 3:
+            return self.inverse(estimate)
+        return self.inverse(np.where(np.isinf(self.bend), self.bend, estimate))
 
     def at_offset(self, estimate: Floats, offset: Floats) -> Floats:
         """The natural value that lies ``offset`` from an estimate on this scale."""
-        if self.bend is not None:
+        if self.bend is not None and self.bend.ndim == 3:
+            offset = warped(self.bend, offset)
+        elif self.bend is not None:
             bent = np.where(self.bend == 0, offset, np.expm1(self.bend * offset) / self.bend)
             offset = np.where(np.isinf(self.bend), np.where(self.bend * offset > 0, self.bend, offset), bent)
         return self.inverse(estimate + offset)
@@ -127,7 +131,9 @@ class Scale:
     def error(self, estimate: Floats, truth: Floats) -> Floats:
         """How far an estimate on this scale lies above a natural ``truth``; the inverse of ``at_offset``."""
         offset = self.forward(np.broadcast_to(truth, estimate.shape)) - estimate
-        if self.bend is not None:
+        if self.bend is not None and self.bend.ndim == 3:
+            offset = unwarped(self.bend, offset)
+        elif self.bend is not None:
             bent = np.where(self.bend == 0, offset, np.log1p(np.maximum(self.bend * offset, -1)) / self.bend)
             offset = np.where(np.isinf(self.bend), np.where(self.bend * offset > 0, 0.0, offset), bent)
         return -offset

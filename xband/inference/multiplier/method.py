@@ -121,13 +121,12 @@ class MultiplierBands:
         null = np.broadcast_to(block.constant("null"), usable.shape)
         error = Scale(self.link, members.bend).error(members.estimate, null) / members.std_error
         measured = {
-            name: np.broadcast_to(value, usable.shape)
-            for name in ("estimate", "std_error", "status", "dof", "inflation", "bend")
+            name: value
+            for name in ("estimate", "std_error", "status", "dof", "bend", "details")
             if (value := getattr(members, name)) is not None
         }
         measured |= {"null": null, "observed": self.question.extremity(error) / members.inflation}
-        if members.details is not None:
-            measured["details"] = members.details
+        measured["inflation"] = np.broadcast_to(members.inflation, usable.shape)
 
         pool = Pool(
             *(self.question.pool(np.sum, np.where(usable, x, 0), families) for x in (1, 1 / members.dof))

@@ -7,7 +7,7 @@ import numpy as np
 
 from xband.inference.band import Question
 from xband.inference.serial import NoiseModel, SerialBands
-from xband.protocols import Block, Estimands, Fields, Floats, Ints, Linearization, Status
+from xband.protocols import Axis, Block, Estimands, Fields, Floats, Linearization, Status
 from xband.statistics.mean import GroupMeans
 
 
@@ -36,7 +36,7 @@ class _SerialCurves(SerialBands):
 
 
 def serial_influence_bands(
-    slots: Ints, question: Question, replicates: int, seed: int, given: tuple[str, ...], lone: bool
+    axis: Axis, question: Question, replicates: int, seed: int, given: tuple[str, ...], lone: bool
 ) -> SerialBands:
-    means = _CurveMeans(estimands=Estimands(["mean"], scalar=True), codes=np.zeros(len(slots), np.int64))
-    return _SerialCurves(NoiseModel(means, slots), question, replicates, seed, given=given, lone=lone)
+    means = _CurveMeans(estimands=Estimands(["mean"], scalar=True), codes=np.zeros(len(axis.slots), np.int64))
+    return _SerialCurves(NoiseModel.along(axis, means), question, replicates, seed, given=given, lone=lone)

@@ -10,8 +10,9 @@ from xband.protocols import Bools, Floats
 LEAST_UNITS = 10
 # Symmetric multipliers serve while they miss at most this many times as often as they should.
 TOLERATED_MISSES = 1.12
-# Standard deviations by which the pooled skewness must exceed what normal data show by chance.
-EVIDENCE = 1.5
+# Standard deviations by which the pooled skewness must exceed what normal data show by chance. A large
+# family shows real skewness clearly, so more is asked of it, by this much for each e-fold of members.
+EVIDENCE, EVIDENCE_GROWTH = 1.5, 0.3
 # The most that one member counts in that pool, so that a few odd ones do not decide for thousands.
 MOST_EVIDENCE = 12.0
 
@@ -39,7 +40,7 @@ def is_skewed(question: Question, skewness: Floats, chance: Floats, families: in
     known = np.isfinite(skewness) & (chance > 0)
     count = pooled(np.ones(skewness.shape))
     evidence = pooled(np.minimum(skewness**2 / chance, MOST_EVIDENCE)) / count
-    beyond_chance = evidence > 1 + EVIDENCE * np.sqrt(2 / count)
+    beyond_chance = evidence > 1 + (EVIDENCE + EVIDENCE_GROWTH * np.log(count)) * np.sqrt(2 / count)
 
     # Skewness g multiplies the tail of t beyond x by about exp(g x^3 / 3) on one side, and divides the other.
     tests = count * members * families / skewness.shape[-1]
