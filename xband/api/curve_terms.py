@@ -1,0 +1,72 @@
+"""The coordinates by which the result of a trend or a regression remembers its whole curve."""
+
+import json
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+import xarray as xr
+
+from xband import engine
+from xband.inference.screening import screen
+from xband.labels import time
+from xband.labels.layout import Layout
+from xband.labels.source import LabelledSource
+from xband.protocols import Array, Axis, Block, Field, Fields
+from xband.statistics.models.clock import model_time
+from xband.statistics.models.curve_terms import CurveTerms
+from xband.statistics.predictors import EPOCH
+from xband.statistics.regression import Regression
+from xband.statistics.trend import Trend
+
+
+def curve_terms(spec: Any, source: LabelledSource, estimator: Any) -> CurveTerms | None:
+    """None for a statistic that ``predict`` does not take, or that needs nothing but its estimands."""
+    if not isinstance(spec, Trend | Regression) or getattr(estimator, "fields", 0):
+        return None
+    return CurveTerms.of(spec, source, estimator)
+
+
+def curve_coords(
+    terms: CurveTerms | None, panel: engine.Panel, layout: Layout, level_draws: Array | None = None
+) -> dict[str, xr.Variable]:
+    if terms is None:
+        return {}
+    s = len(terms.cosines)
+    task, outputs = partial(_fit_terms, terms=terms), {"terms": Field((1 + 2 * s,))}
+    found = engine.map_cells(task, panel, outputs, cell_bytes=8 * panel.rows * (8 + 2 * s))["terms"]
+    attrs = {"long_name": "level of the curve at the mean of its terms", "recipe": json.dumps(terms.recipe)}
+    coords = {"curve_level": layout.variable(found[0, ...], attrs=attrs)}
+    if level_draws is not None:
+        coords["curve_level_draws"] = layout.variable(level_draws, ["replicate"], {"long_name": "draws of the level"})
+    if s:
+        coords["curve_season"] = layout.variable(found[1 : 1 + s], ["season_term"], {"long_name": "seasonal terms"})
+        coords["curve_season_spread"] = layout.variable(
+            found[1 + s :], ["season_term"], {"long_name": "standard error of a seasonal term over the level's"}
+        )
+    return coords
+
+
+def _fit_terms(block: Block, *, terms: CurveTerms) -> Fields:
+    screened = screen(block.read())
+    if not screened.kept.any():
+        return {"terms": np.full((1 + 2 * len(terms.cosines), block.cells), np.nan)}
+    return {"terms": screened.scatter(terms.fit(screened.values))}
+
+
+def recipe_of(result: xr.Dataset) -> dict[str, Any] | None:
+    text = result.coords["curve_level"].attrs.get("recipe") if "curve_level" in result.coords else None
+    return None if text is None else json.loads(text)
+
+
+def on_fitted_clock(source: LabelledSource, recipe: dict[str, Any]) -> Axis:
+    """The axis of new dates, counted as the fitted ones were: in whole months, or in days."""
+    axis = source.axis
+    assert axis.calendar is not None
+    index = time.stamps(source.data, axis.name).sort_values()
+    years = model_time(axis, recipe["origin"])[0] / axis.calendar.days_per_year + recipe["epoch"]
+    if recipe["monthly"]:
+        years = np.asarray(index.year) - EPOCH + (np.asarray(index.month) - 0.5) / 12
+    calendar = replace(axis.calendar, phase=years - (index.year[0] - EPOCH))
+    return replace(axis, position=years - years[0], calendar=calendar)

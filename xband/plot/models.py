@@ -1,0 +1,133 @@
+"""Pictures of predictions, fits and jackknives."""
+
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import xarray as xr
+
+from xband.api.interval import interval
+from xband.plot.axes import drawable, is_ordered, label_axis, title_of
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+
+def plot_prediction(
+    result: xr.Dataset,
+    ax: "Axes | None" = None,
+    *,
+    data: xr.DataArray | xr.Dataset | None = None,
+    curve: xr.Dataset | None = None,
+    level: float = 0.9,
+    simultaneous: bool = False,
+    **kwargs: Any,
+) -> "Axes":
+    """The data, the fitted curve with its band, and the band for new observations.
+
+    Parameters
+    ----------
+    result
+        From ``predict``, for one series and cell. Other draws, such as a model's parameters, become intervals.
+    ax
+        Where to draw. By default, the current axes.
+    data
+        The observations, drawn as points.
+    curve
+        The same prediction without noise, for the inner band. One with observation noise holds its own.
+    level
+        Of the bands.
+    simultaneous
+        Whether they hold for the whole curve, rather than at each position.
+    **kwargs
+        For the line.
+    """
+    import matplotlib.pyplot as plt
+
+    result = result.squeeze([d for d in result["estimate"].dims if result.sizes[d] == 1 and d != result.attrs.get("dim")])
+    dims = result["estimate"].dims
+    if len(dims) != 1 or not is_ordered(result[dims[0]]):
+        if result.attrs.get("dim") in dims:
+            others = [d for d in dims if d != result.attrs["dim"]]
+            raise ValueError(f"The prediction also has {others}. Select one curve: result.isel({others[0]}=0).")
+        from xband.plot.bands import plot_band
+
+        return plot_band(interval(result, level=level, over=... if simultaneous else ()), ax=ax, **kwargs)
+    (dim,), ax = dims, ax or plt.gca()
+    result = result.sortby(dim).compute()
+    (line,) = ax.plot(drawable(result[dim]), result["estimate"].values, **{"label": "fit", **kwargs})
+    noisy = result.attrs.get("noise", "none") != "none"
+    if curve is None and "expected" in result.coords:
+        curve = result.assign(draws=result["expected"].variable)
+    for paths, name, alpha in ((result if noisy else None, "new observations", 0.15), (curve if noisy else result, "the curve", 0.35)):
+        if paths is not None and "draws" in paths:
+            band = interval(paths, level=level, over=dim if simultaneous else ()).sortby(dim)
+            style = {"color": line.get_color(), "alpha": alpha, "linewidth": 0, "label": f"{100 * level:g}% band for {name}"}
+            ax.fill_between(drawable(band[dim]), band["lower"].values, band["upper"].values, **style)
+    shown = result["estimate"]
+    if data is not None:
+        shown = _same_curve(data, result, dim)
+        ax.plot(drawable(shown[dim]), shown.values, "o", color="0.15", markersize=3, label="data")
+    label_axis(ax.xaxis, result[dim])
+    ax.set_ylabel(title_of(shown if shown.name is not None else result["estimate"]))
+    ax.legend(frameon=False)
+    return ax
+
+
+def _same_curve(data: xr.DataArray | xr.Dataset, result: xr.Dataset, dim: Any) -> xr.DataArray:
+    """The series and cell of the data that were selected from the result."""
+    if isinstance(data, xr.Dataset):
+        name = result["series"].item() if "series" in result.coords else None
+        if name not in data.data_vars and len(data.data_vars) != 1:
+            raise ValueError(f"data has the variables {list(data.data_vars)}. Pass the one to draw.")
+        data = data[name if name in data.data_vars else next(iter(data.data_vars))]
+    data = data.sel({d: result[d].values for d in data.indexes if d != dim and d in result.coords})
+    if data.dims != (dim,):
+        raise ValueError(f"data must run along {dim!r} alone, but has {data.dims}. Select one series.")
+    return data
+
+
+def plot_fit(result: xr.Dataset, ax: "Axes | None" = None, **kwargs: Any) -> "Axes":
+    """The data and the fitted curve, from the result of ``fit`` for one series and cell."""
+    curve = xr.Dataset({"estimate": result["fitted"]}, attrs=result.attrs)
+    data = (result["fitted"] + result["residual"]).rename("data").drop_attrs(deep=False)
+    return plot_prediction(curve, ax, **{"data": data.squeeze(), **kwargs})
+
+
+def plot_jackknife(result: xr.Dataset, ax: "Axes | None" = None, **kwargs: Any) -> "Axes":
+    """How far each estimate moves, in standard errors, when each block is left out.
+
+    Parameters
+    ----------
+    result
+        From ``jackknife``, with at most one dimension besides ``block``.
+    ax
+        Where to draw. By default, the current axes.
+    **kwargs
+        For the bars.
+    """
+    import matplotlib.pyplot as plt
+
+    influence = result["influence"].squeeze().transpose(..., "block").compute()
+    if influence.ndim > 2:
+        raise ValueError(
+            f"The jackknife has {influence.dims[:-1]} besides the blocks. Select all but one: "
+            f"result.isel({influence.dims[-2]}=0)."
+        )
+    ax, blocks = ax or plt.gca(), np.arange(influence.sizes["block"])
+    rows = np.atleast_2d(influence.values)
+    names = influence[influence.dims[0]].values if influence.ndim == 2 else [None]
+    width = 0.8 / len(rows)
+    for i, (row, name) in enumerate(zip(rows, names, strict=True)):
+        ax.bar(blocks - 0.4 + (i + 0.5) * width, row, width, **{"label": name if name is None else str(name), **kwargs})
+    ax.axhline(0, color="0.3", linewidth=0.8)
+    by_cluster = result.attrs.get("scheme") == "clusters"
+    labels = result["block" if by_cluster or "block_first" not in result.coords else "block_first"].values
+    shown = blocks[:: -(-len(blocks) // 12)]
+    texts = [str(labels[i]).replace("T", " ").split(" 00:00:00")[0] if not by_cluster else str(labels[i]) for i in shown]
+    slanted: dict[str, Any] = {"rotation": 40, "ha": "right"} if max(map(len, texts)) > 5 else {}
+    ax.set_xticks(shown, texts, **slanted)
+    ax.set_xlabel("cluster left out" if by_cluster else "start of the block left out")
+    ax.set_ylabel("change of the estimate [standard errors]")
+    if influence.ndim == 2:
+        ax.legend(frameon=False)
+    return ax

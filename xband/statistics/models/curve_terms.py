@@ -1,0 +1,80 @@
+"""What a prediction needs from a trend or a regression, besides its estimands: the level and the seasons."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from xband.protocols import Calendar, Estimands, Floats, Source
+from xband.statistics.models.clock import model_time
+from xband.statistics.predictors import years_since_epoch
+from xband.statistics.regression import Regression
+from xband.statistics.season import HARMONICS, harmonics
+from xband.statistics.trend import Trend
+
+
+def columns_of(spec: Trend | Regression, source: Source, labels: Sequence[str]) -> Floats:
+    """The (n, e) values that multiply the estimands; zero for a level, which the curve's own replaces."""
+    asked = ["level", "trend"] if isinstance(spec, Trend) else list(labels)
+    design = replace(spec, exposure=None).design_at(source, asked)[0]
+    design[:, asked.index("level" if isinstance(spec, Trend) else "intercept")] = 0.0
+    return design[:, [asked.index(label) for label in labels]]
+
+
+def waves(calendar: Calendar) -> Floats:
+    return np.column_stack([np.ones(len(calendar.phase)), harmonics(calendar, HARMONICS)])
+
+
+@dataclass(frozen=True, eq=False)
+class CurveTerms:
+    """The level is the curve at the mean of its terms, where its error is least tied to theirs."""
+
+    estimator: Any  # the estimands, and then the level
+    fitter: Any  # the level, and then the seasonal terms
+    cosines: Floats  # of the frequency of each seasonal term: its lag-one correlation
+    recipe: dict[str, Any]  # plain numbers and text, from which a prediction rebuilds the terms
+
+    @classmethod
+    def of(cls, spec: Trend | Regression, source: Source, estimator: Any) -> "CurveTerms":
+        labels = [str(label) for label in estimator.estimands.labels]
+        design, axis = estimator.design, source.axis
+        centres = np.nanmean(columns_of(spec, source, labels), axis=0)
+        recipe: dict[str, Any] = {"dim": axis.name, "centres": dict(zip(labels, centres.tolist(), strict=True))}
+        recipe |= {"spec": signature_of(spec), "unit": axis.unit}
+        level = np.eye(1, design.shape[1])
+        seasonal = design[:, 2 if isinstance(spec, Trend) else len(labels) :]
+        # Turned so that each term has one frequency, at which the noise has one strength.
+        lagged = seasonal[1:].T @ seasonal[:-1] / len(seasonal)
+        cosines, turn = np.linalg.eigh(lagged + lagged.T)
+        if (calendar := axis.calendar) is not None:
+            recipe["origin"], recipe["epoch"] = model_time(axis, None)[1], float(years_since_epoch(axis)[0])
+            recipe["monthly"] = calendar.month is not None
+            if len(cosines):
+                recipe["waves"] = np.linalg.lstsq(waves(calendar), seasonal @ turn, rcond=1e-9)[0].tolist()
+                recipe["twelfths"] = np.unique((12 * calendar.phase).astype(int)).tolist()
+        others = np.vstack([level, np.pad(turn.T, [(0, 0), (design.shape[1] - len(turn), 0)])])
+        widened = _estimating(estimator, np.vstack([estimator.contrasts, level]))
+        return cls(widened, _estimating(estimator, others), cosines / 2, recipe)
+
+    def fit(self, values: Floats) -> Floats:
+        """(1 + 2s, k): the level, the seasonal terms, and the size of their errors over the level's."""
+        estimates = self.fitter.estimate(values)
+        if not len(self.cosines):
+            return estimates
+        residuals = _estimating(self.fitter, self.fitter.contrasts[:1]).linearize(values).residuals[0]
+        pairs = np.nanmean(np.vstack([residuals[1:] * residuals[:-1], np.zeros(values.shape[2])]), axis=0)
+        squares = np.nanmean(np.vstack([residuals**2, np.zeros(values.shape[2])]), axis=0)
+        rho = np.clip(np.nan_to_num(pairs / squares), -0.9, 0.99)
+        # The root of an AR(1) spectrum at each term's frequency, relative to that at zero.
+        return np.vstack([estimates, (1 - rho) / np.sqrt(1 - 2 * rho * self.cosines[:, None] + rho**2)])
+
+
+def signature_of(spec: Trend | Regression) -> str:
+    """What a prediction must share with the fit, beyond the names of the estimands."""
+    kind = f"Trend(per={spec.per!r}, " if isinstance(spec, Trend) else "Regression(..., "
+    return f"{kind}family={spec.family!r})"
+
+
+def _estimating(estimator: Any, contrasts: Floats) -> Any:
+    return replace(estimator, contrasts=contrasts, estimands=Estimands(range(len(contrasts))), details=())
