@@ -7,6 +7,7 @@ import numpy as np
 import xarray as xr
 
 from xband import engine, options
+from xband.api.curve_terms import curve_attrs, curve_coords, curve_terms
 from xband.api.schemes import bind_scheme, check_pair, sample_dims
 from xband.inference.band import check_replicates
 from xband.inference.resampling.diagnostics import diagnose, diagnostic_outputs, report
@@ -88,8 +89,10 @@ def bootstrap(
     """
     replicates, seed = check_replicates(replicates), resolve_seed(seed)
     source = LabelledSource(data, sample_dims(dim, scheme))
-    estimator = as_statistic(statistic).bind(source)
-    evaluator = Evaluator(estimator, seed)
+    spec = as_statistic(statistic)
+    estimator = spec.bind(source)
+    terms = curve_terms(spec, source, estimator)
+    evaluator = Evaluator(terms.estimator if terms else estimator, seed)
     named = None if scheme is None else bind_scheme(scheme, source, estimator, seed)
     panel, layout = source.unpack(estimator.estimands)
     e, shared = len(estimator.estimands), []
@@ -100,12 +103,12 @@ def bootstrap(
     else:
         sampler, panel = SchemeSampler(evaluator, named.scheme, source.rows), named.numbered(panel)
 
-    outputs = {"draws": Field((e,))}
+    outputs = {"draws": Field((e,)), **({"level": Field()} if terms else {})}
     if named is not None or evaluator.is_model:
         new_values = isinstance(scheme, ResidualBootstrap | WildBootstrap | ParametricBootstrap)
         outputs |= diagnostic_outputs(evaluator.is_model, negatives=evaluator.is_model and new_values)
     drawn = engine.map_replicates(
-        partial(_draw, sampler=sampler),
+        partial(_draw, sampler=sampler, with_level=terms is not None),
         panel,
         outputs,
         *shared,
@@ -132,13 +135,14 @@ def bootstrap(
         },
         detail_coords(layout, estimator.details, fitted["details"])
         | diagnostic_coords(layout, drawn, "replicate")
+        | curve_coords(terms, panel, layout, drawn.get("level"))
         | (named.coords(panel, layout) if named else {}),
         **(named.attrs if named else {"scheme": "spectral"}),
         replicates=replicates,
         seed=seed,
         replicate_block=engine.replicate_block(panel, outputs, replicates) if panel.lazy else None,
         block_bytes=options.current().block_bytes,
-        **estimator.provenance,
+        **curve_attrs(spec, source, estimator),
     )
 
 
@@ -147,9 +151,14 @@ def default_sampler(evaluator: Evaluator, source: LabelledSource) -> NoiseSample
     return NoiseSampler(evaluator, noise_model(source.axis, evaluator.estimator))
 
 
-def _draw(block: Block, replicates: range, prior: Any = None, *, sampler: Sampler) -> Fields:
+def _draw(
+    block: Block, replicates: range, prior: Any = None, *, sampler: Sampler, with_level: bool
+) -> Fields:
     found = sampler.draw(block, replicates, prior)
-    return {"draws": found.estimates, **diagnose(found)}
+    level = found.estimates[:, -1]
+    if with_level:  # drawn as one more estimand, for predict
+        found = found._replace(estimates=found.estimates[:, :-1])
+    return {"draws": found.estimates, "level": level, **diagnose(found)}
 
 
 def _estimate(block: Block, *, estimator: Any) -> Fields:

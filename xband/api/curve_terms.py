@@ -16,6 +16,7 @@ from xband.labels.source import LabelledSource
 from xband.protocols import Array, Axis, Block, Field, Fields
 from xband.statistics.models.clock import model_time
 from xband.statistics.models.curve_terms import CurveTerms
+from xband.statistics.models.model import Model
 from xband.statistics.predictors import EPOCH
 from xband.statistics.regression import Regression
 from xband.statistics.trend import Trend
@@ -26,6 +27,23 @@ def curve_terms(spec: Any, source: LabelledSource, estimator: Any) -> CurveTerms
     if not isinstance(spec, Trend | Regression) or getattr(estimator, "fields", 0):
         return None
     return CurveTerms.of(spec, source, estimator)
+
+
+def curve_attrs(spec: Any, source: LabelledSource, estimator: Any) -> dict[str, Any]:
+    """The estimator's provenance and, for a curve, the dimension and units of its predictions."""
+    if not isinstance(spec, Trend | Regression | Model):
+        return dict(estimator.provenance)
+    data, outputs = source.data, estimator.optimiser.curve.series if isinstance(spec, Model) else None
+    arrays = (
+        [data] if isinstance(data, xr.DataArray) else [data[name] for name in outputs or source.variables]
+    )
+    units = {array.attrs.get("units") for array in arrays}
+    return {
+        **estimator.provenance,
+        "dim": source.axis.name,
+        "data_units": units.pop() if len(units) == 1 else None,
+        "fitted_series": outputs and ", ".join(outputs),
+    }
 
 
 def curve_coords(
@@ -39,11 +57,17 @@ def curve_coords(
     attrs = {"long_name": "level of the curve at the mean of its terms", "recipe": json.dumps(terms.recipe)}
     coords = {"curve_level": layout.variable(found[0, ...], attrs=attrs)}
     if level_draws is not None:
-        coords["curve_level_draws"] = layout.variable(level_draws, ["replicate"], {"long_name": "draws of the level"})
+        coords["curve_level_draws"] = layout.variable(
+            level_draws, ["replicate"], {"long_name": "draws of the level"}
+        )
     if s:
-        coords["curve_season"] = layout.variable(found[1 : 1 + s], ["season_term"], {"long_name": "seasonal terms"})
+        coords["curve_season"] = layout.variable(
+            found[1 : 1 + s], ["season_term"], {"long_name": "seasonal terms"}
+        )
         coords["curve_season_spread"] = layout.variable(
-            found[1 + s :], ["season_term"], {"long_name": "standard error of a seasonal term over the level's"}
+            found[1 + s :],
+            ["season_term"],
+            {"long_name": "standard error of a seasonal term over the level's"},
         )
     return coords
 
@@ -65,8 +89,10 @@ def on_fitted_clock(source: LabelledSource, recipe: dict[str, Any]) -> Axis:
     axis = source.axis
     assert axis.calendar is not None
     index = time.stamps(source.data, axis.name).sort_values()
-    years = model_time(axis, recipe["origin"])[0] / axis.calendar.days_per_year + recipe["epoch"]
+    year = axis.calendar.days_per_year
+    days = model_time(axis, recipe["origin"])[0] + recipe["epoch"] * year
+    years = days / year
     if recipe["monthly"]:
         years = np.asarray(index.year) - EPOCH + (np.asarray(index.month) - 0.5) / 12
-    calendar = replace(axis.calendar, phase=years - (index.year[0] - EPOCH))
+    calendar = replace(axis.calendar, days=days - years[0] * year, phase=years - (index.year[0] - EPOCH))
     return replace(axis, position=years - years[0], calendar=calendar)

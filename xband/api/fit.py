@@ -9,6 +9,7 @@ import numpy as np
 import xarray as xr
 
 from xband import engine
+from xband.api.curve_terms import curve_attrs, curve_coords, curve_terms
 from xband.inference.screening import screen
 from xband.labels.layout import Layout, check_free
 from xband.labels.source import LabelledSource
@@ -60,7 +61,8 @@ def fit(data: Data, model: StatisticLike, *, dim: Dims = "time", seed: Seed = No
     estimator = spec.bind(source)
     if not isinstance(estimator, Fittable):
         raise TypeError(f"model={model!r} has no fitted values. Use a Model, 'trend' or a Regression.")
-    facts: dict[str, Any] = {"dim": source.axis.name, **estimator.provenance}
+    terms = curve_terms(spec, source, estimator)
+    facts = {**curve_attrs(spec, source, estimator), "dim": source.axis.name}
     names, count = None, 1
     if isinstance(estimator, BoundModel):
         facts["seed"] = estimator.seed if seed is None else resolve_seed(seed)
@@ -79,7 +81,7 @@ def fit(data: Data, model: StatisticLike, *, dim: Dims = "time", seed: Seed = No
     fields = engine.map_cells(task, panel, outputs, cell_bytes=cell_bytes)
     if not panel.lazy:
         _report_failures(fields["outcome"])
-    return _labelled(source, layout, fields, names, facts)
+    return _labelled(source, layout, fields, names, facts).assign_coords(curve_coords(terms, panel, layout))
 
 
 def _fit_block(block: Block, *, estimator: Any, count: int, order: Array | None) -> Fields:
@@ -131,9 +133,7 @@ def _labelled(
 ) -> xr.Dataset:
     data, dims = source.data, source.sample_dims
     joined = names is not None and isinstance(data, xr.Dataset)
-    own = [data] if isinstance(data, xr.DataArray) else [data[name] for name in names or source.variables]
-    units = {each.attrs.get("units") for each in own}
-    attrs = {"units": units.pop() if len(units) == 1 else None}
+    attrs = {"units": facts.get("data_units")}
 
     def along_rows(name: str, long_name: str) -> xr.Variable:
         array = fields[name].reshape(-1, *(data.sizes[d] for d in dims), *fields[name].shape[2:])

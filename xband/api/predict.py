@@ -89,16 +89,26 @@ def predict(
     elif not isinstance(spec, Trend | Regression):
         raise TypeError(f"model={model!r} has no curve to predict. Use a Model, 'trend' or a Regression.")
     elif series is not None:
-        raise ValueError("series chooses among a Model's outputs. Select from the result: result.sel(series=...).")
+        raise ValueError(
+            "series chooses among a Model's outputs. Select from the result: result.sel(series=...)."
+        )
     else:
         curve = recall_linear(result, spec, source)
     count = len(curve.series or [None])
 
     families = _families(noise, spec, curve.series)
-    noise_parameters = [_noise_parameters(result, f, name) for f, name in zip(families, curve.series or [None], strict=False)]
-    parameters = curve.parameters + [p for own in noise_parameters for p in own.values() if isinstance(p, xr.Dataset)]
+    noise_parameters = [
+        _noise_parameters(result, f, name) for f, name in zip(families, curve.series or [None], strict=False)
+    ]
+    parameters = curve.parameters + [
+        p for own in noise_parameters for p in own.values() if isinstance(p, xr.Dataset)
+    ]
     panel, cells = _unpack(result, parameters, source, check_replicates(replicates))
-    own = for_each_series(spec.observation, curve.series, "observation") if isinstance(spec, Model) and noise is not None else []
+    own = (
+        for_each_series(spec.observation, curve.series, "observation")
+        if isinstance(spec, Model) and noise is not None
+        else []
+    )
     scales = _trials(own, source, result) or [1.0 if curve.exposure is None else curve.exposure] * count
     constants = {name: cells.each(values, name) for name, values in curve.constants.items()}
     constants["scale"] = cells.along_rows(scales, "trials" if own else "exposure")
@@ -106,7 +116,9 @@ def predict(
     added: ResidualBlocks | ObservationNoise | None = None
     if isinstance(noise, ResidualNoise):
         constants["residual"] = cells.along(noise.dim, noise.of_series(curve.series), "noise")
-        added = ResidualBlocks(noise.slots, source.axis.slots, noise.block_length, noise.scale != "additive", seed)
+        added = ResidualBlocks(
+            noise.slots, source.axis.slots, noise.block_length, noise.scale != "additive", seed
+        )
     elif families:
         trials = _trials(families, source, result)
         constants["cell"] = np.arange(panel.cells).reshape(1, *panel.shape)
@@ -116,10 +128,18 @@ def predict(
             if "trials" in parameters_of:
                 parameters_of["trials"] = each
 
-    task = Prediction(curve.paths, added, count, slice(None) if source.order is None else np.argsort(source.order))
-    fields = _run(task, panel.with_constants(**constants), source.rows, "draws" in result or noise is not None)
+    task = Prediction(
+        curve.paths, added, count, slice(None) if source.order is None else np.argsort(source.order)
+    )
+    fields = _run(
+        task, panel.with_constants(**constants), source.rows, "draws" in result or noise is not None
+    )
     found = _labelled(result, cells, fields, curve, noise, seed)
-    return found.assign_coords(_observation_coords(found, families, noise_parameters, dim)) if families else found
+    return (
+        found.assign_coords(_observation_coords(found, families, noise_parameters, dim))
+        if families
+        else found
+    )
 
 
 @dataclass(frozen=True, eq=False)
@@ -133,15 +153,26 @@ class _Cells:
         """Arrays that may run along ``dim``, end to end, as (len(values) x size, *cells)."""
         layout = self.layout
         frame = xr.DataArray(np.broadcast_to(0, tuple(layout.sizes.values())), dims=tuple(layout.sizes))
-        frame = frame.assign_coords({d: layout.coords[d].variable for d in layout.sizes if d in layout.coords})
+        frame = frame.assign_coords(
+            {d: layout.coords[d].variable for d in layout.sizes if d in layout.coords}
+        )
         parts = []
         for value in values:
             array = value if isinstance(value, xr.DataArray) else xr.DataArray(value)
             check_numbers(array, name)
             # One cell may have been selected from the result, and not from the argument.
-            array = array.sel({d: layout.coords[d].values for d in array.indexes if d in layout.coords and d not in layout.sizes}, drop=True)
+            array = array.sel(
+                {
+                    d: layout.coords[d].values
+                    for d in array.indexes
+                    if d in layout.coords and d not in layout.sizes
+                },
+                drop=True,
+            )
             if others := [d for d in array.dims if d != dim and d not in layout.sizes]:
-                raise ValueError(f"{name} has the dimensions {others}, which result lacks. Select the same cells.")
+                raise ValueError(
+                    f"{name} has the dimensions {others}, which result lacks. Select the same cells."
+                )
             sizes = {dim: size or array.sizes[dim], **{d: layout.sizes[d] for d in layout.cell_dims}}
             parts.append(matched(array, frame, name).set_dims(sizes).data)
         return parts[0] if len(parts) == 1 else np.concatenate(parts)
@@ -150,7 +181,9 @@ class _Cells:
         return self.along(object(), values, name, 1)
 
     def along_rows(self, values: Sequence[Any], name: str) -> Array:
-        return self.along(self.source.axis.name, [self._sorted(v, name) for v in values], name, self.source.rows)
+        return self.along(
+            self.source.axis.name, [self._sorted(v, name) for v in values], name, self.source.rows
+        )
 
     def _sorted(self, value: Any, name: str) -> Any:
         dim, order = self.source.axis.name, self.source.order
@@ -160,13 +193,17 @@ class _Cells:
         return value if order is None else value.isel({dim: order})
 
 
-def at_positions(value: xr.DataArray, frame: xr.Dataset | xr.DataArray, dim: Hashable, name: str) -> xr.DataArray:
+def at_positions(
+    value: xr.DataArray, frame: xr.Dataset | xr.DataArray, dim: Hashable, name: str
+) -> xr.DataArray:
     positions = xr.Dataset(coords={dim: frame[dim].variable})
     variable = matched(value, positions, name)
     return xr.DataArray(variable, {d: value[d].variable for d in value.indexes if d != dim})
 
 
-def _unpack(result: xr.Dataset, parameters: Sequence[xr.Dataset], positions: LabelledSource, replicates: int) -> tuple[engine.Panel, _Cells]:
+def _unpack(
+    result: xr.Dataset, parameters: Sequence[xr.Dataset], positions: LabelledSource, replicates: int
+) -> tuple[engine.Panel, _Cells]:
     """A panel whose rows are the replicates, and whose channels are the parameters."""
     draws = {
         f"parameter {i}": p["draws"] if "draws" in p else p["estimate"].expand_dims(replicate=replicates)
@@ -179,7 +216,9 @@ def _unpack(result: xr.Dataset, parameters: Sequence[xr.Dataset], positions: Lab
         and not str(name).startswith("curve_")
         and name not in ("estimand", "units", "outcome", "failed")
     }
-    source = LabelledSource(xr.Dataset({k: v.variable for k, v in draws.items()}, kept), "replicate", name="result", sort=False)
+    source = LabelledSource(
+        xr.Dataset({k: v.variable for k, v in draws.items()}, kept), "replicate", name="result", sort=False
+    )
     source.join(list(draws))
     panel, layout = source.unpack()
     cells = _Cells(layout, positions)
@@ -207,10 +246,18 @@ def _noise_parameters(result: xr.Dataset, family: ObservationModel, series: str 
     found = {}
     for name, value in family.parameters.items():
         label = f"{name}_{series}" if f"{name}_{series}" in labels else name
-        if value is None and series is not None and series not in result.attrs.get("fitted_series", series).split(", "):
-            raise ValueError(f"The series {series!r} was not fitted, so its {name} is unknown. Leave it out with series=[...].")
+        if (
+            value is None
+            and series is not None
+            and series not in result.attrs.get("fitted_series", series).split(", ")
+        ):
+            raise ValueError(
+                f"The series {series!r} was not fitted, so its {name} is unknown. Leave it out with series=[...]."
+            )
         if value is None and label not in labels:
-            raise ValueError(f"noise needs {name}, which result does not estimate. Give {type(family).__name__}({name}=...).")
+            raise ValueError(
+                f"noise needs {name}, which result does not estimate. Give {type(family).__name__}({name}=...)."
+            )
         found[name] = estimand(result, label) if value is None else value
     return found
 
@@ -219,14 +266,18 @@ def _trials(families: Sequence[ObservationModel], source: LabelledSource, result
     """For each series, or none if no series is binomial."""
     if not any(isinstance(family, Binomial) for family in families):
         return []
-    return [argument(f.trials, "trials", source, result) if isinstance(f, Binomial) else 1.0 for f in families]
+    return [
+        argument(f.trials, "trials", source, result) if isinstance(f, Binomial) else 1.0 for f in families
+    ]
 
 
 def _run(task: Prediction, panel: engine.Panel, rows: int, with_draws: bool) -> dict[str, Array]:
     path = Field((task.series, rows))
     path_bytes = 8 * math.prod(path.shape)
     held = 8 * sum(len(constant) for constant in panel.constants.values())
-    fields = dict(engine.map_cells(task.estimate, panel, {"estimate": path}, cell_bytes=held + 6 * path_bytes))
+    fields = dict(
+        engine.map_cells(task.estimate, panel, {"estimate": path}, cell_bytes=held + 6 * path_bytes)
+    )
     if with_draws:
         outputs = {"draws": path, **({"expected": path} if isinstance(task.noise, ObservationNoise) else {})}
         cell_bytes = 6 * held + 16 * panel.rows * len(panel.channels)
@@ -235,12 +286,16 @@ def _run(task: Prediction, panel: engine.Panel, rows: int, with_draws: bool) -> 
     return fields
 
 
-def _labelled(result: xr.Dataset, cells: _Cells, fields: Mapping[str, Array], curve: Recalled, noise: Noise, seed: int) -> xr.Dataset:
+def _labelled(
+    result: xr.Dataset, cells: _Cells, fields: Mapping[str, Array], curve: Recalled, noise: Noise, seed: int
+) -> xr.Dataset:
     layout, dim, at = cells.layout, cells.source.axis.name, cells.source.data
     named = curve.series is not None and len(curve.series) > 1
     if named and "series" in layout.sizes:
         raise ValueError("The prediction needs the dimension 'series', which result already has. Rename it.")
-    units = result.attrs.get("data_units") or getattr(noise, "units", None)
+    # Outputs that were not fitted may have other units.
+    same = set(curve.series or ()) <= set(result.attrs.get("fitted_series", "").split(", "))
+    units = result.attrs.get("data_units") if same else None
 
     def variable(name: str, long_name: str) -> xr.Variable:
         lead = () if name == "estimate" else ("replicate",)
@@ -252,15 +307,26 @@ def _labelled(result: xr.Dataset, cells: _Cells, fields: Mapping[str, Array], cu
     if curve.series is not None and "series" not in layout.coords:
         names = np.array(curve.series, object)
         coords["series"] = ("series", names) if named else ((), names.reshape(()))
-    coords |= {name: result[name].variable for name in (*_KEPT_COORDS, "replicate") if name in result.coords and "draws" in result}
+    coords |= {
+        name: result[name].variable
+        for name in (*_KEPT_COORDS, "replicate")
+        if name in result.coords and "draws" in result
+    }
     if "expected" in fields:
         coords["expected"] = variable("expected", "paths without the noise")
-    names_of = {"estimate": "fitted curve", "draws": "paths of the curve" if noise is None else "prediction paths"}
+    names_of = {
+        "estimate": "fitted curve",
+        "draws": "paths of the curve" if noise is None else "prediction paths",
+    }
     blocks = noise if isinstance(noise, ResidualNoise) else None
     return layout.dataset(
         {name: variable(name, text) for name, text in names_of.items() if name in fields},
         coords,
-        **{key: result.attrs[key] for key in ("statistic", "scheme", "block_length", "season") if key in result.attrs},
+        **{
+            key: result.attrs[key]
+            for key in ("statistic", "scheme", "block_length", "season")
+            if key in result.attrs
+        },
         kind="prediction",
         dim=dim,
         origin=curve.origin,
@@ -272,7 +338,12 @@ def _labelled(result: xr.Dataset, cells: _Cells, fields: Mapping[str, Array], cu
     )
 
 
-def _observation_coords(found: xr.Dataset, families: Sequence[ObservationModel], parameters: Sequence[Mapping[str, Any]], dim: Hashable) -> dict[str, xr.Variable]:
+def _observation_coords(
+    found: xr.Dataset,
+    families: Sequence[ObservationModel],
+    parameters: Sequence[Mapping[str, Any]],
+    dim: Hashable,
+) -> dict[str, xr.Variable]:
     """What the log score needs: each series' observation model, and its parameters as "noise_<name>"."""
 
     def as_array(value: Any) -> xr.DataArray:
@@ -280,7 +351,10 @@ def _observation_coords(found: xr.Dataset, families: Sequence[ObservationModel],
             return xr.DataArray(value["draws" if "draws" in value else "estimate"].variable)
         if not isinstance(value, xr.DataArray):
             return xr.DataArray(float(value))
-        value = value.sel({d: found[d].values for d in value.indexes if d in found.coords and d not in found.dims}, drop=True)
+        value = value.sel(
+            {d: found[d].values for d in value.indexes if d in found.coords and d not in found.dims},
+            drop=True,
+        )
         return xr.DataArray(matched(value, found, "trials"))
 
     arrays = {"observation": [xr.DataArray(np.array(type(family).__name__, object)) for family in families]}

@@ -59,7 +59,9 @@ def estimand(result: xr.Dataset, name: str) -> xr.Dataset:
     return chosen[[v for v in ("estimate", "draws") if v in result]].reset_coords(drop=True)
 
 
-def recall_model(result: xr.Dataset, model: Model, source: LabelledSource, series: Sequence[str] | None) -> Recalled:
+def recall_model(
+    result: xr.Dataset, model: Model, source: LabelledSource, series: Sequence[str] | None
+) -> Recalled:
     origin = result.attrs.get("origin", model.origin)
     _check_clock(source, dated=not isinstance(origin, Real | None))
     t, origin = model_time(source.axis, origin)
@@ -67,9 +69,13 @@ def recall_model(result: xr.Dataset, model: Model, source: LabelledSource, serie
     curve = model.curve(t)
     if series is not None:
         if unknown := [name for name in series if name not in (curve.series or ())]:
-            raise ValueError(f"series names {unknown}, but the model's outputs are {list(curve.series or ())}.")
+            raise ValueError(
+                f"series names {unknown}, but the model's outputs are {list(curve.series or ())}."
+            )
         curve = curve.restricted(series)
-    fixed = [argument(value, f"fixed[{name!r}]", source, result) for name, value in (model.fixed or {}).items()]
+    fixed = [
+        argument(value, f"fixed[{name!r}]", source, result) for name, value in (model.fixed or {}).items()
+    ]
     constants = {"fixed": fixed} if fixed else {}
     return Recalled(ModelPaths(curve, len(parameters)), parameters, curve.series, constants, origin=origin)
 
@@ -83,7 +89,9 @@ def recall_linear(result: xr.Dataset, spec: Trend | Regression, source: Labelled
             "that differs by cell must be fitted one cell at a time."
         )
     if recipe["spec"] != signature_of(spec):
-        raise ValueError(f"model is {signature_of(spec)}, but result was made with {recipe['spec']}. Pass that.")
+        raise ValueError(
+            f"model is {signature_of(spec)}, but result was made with {recipe['spec']}. Pass that."
+        )
     if isinstance(spec, Trend) or "waves" in recipe or source.axis.calendar is not None:
         _check_clock(source, dated="origin" in recipe)
     if source.axis.calendar is not None:
@@ -106,7 +114,9 @@ def recall_linear(result: xr.Dataset, spec: Trend | Regression, source: Labelled
             )
         seasonal = waves(calendar) @ np.array(recipe["waves"])
         terms = range(seasonal.shape[1])
-        constants = {n: [result[f"curve_{n}"].isel(season_term=i) for i in terms] for n in ("season", "season_spread")}
+        constants = {
+            n: [result[f"curve_{n}"].isel(season_term=i) for i in terms] for n in ("season", "season_spread")
+        }
     exposure = None if spec.exposure is None else argument(spec.exposure, "exposure", source, result)
     return Recalled(LinearPaths(design, seasonal, spec.family), parameters, None, constants, exposure)
 

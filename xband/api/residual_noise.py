@@ -61,7 +61,6 @@ class ResidualNoise:
         source = LabelledSource(residual.reset_coords(drop=True), self.dim, name="fit")
         self.slots = source.axis.slots
         self.residual = residual if source.order is None else residual.isel({self.dim: source.order})
-        self.units = fit["residual"].attrs.get("units")
         check_block_length(block_length, source.axis.length)
         if isinstance(block_length, str):
             sample = engine.read_sample(source.unpack()[0], SAMPLE_CELLS).read()[0]

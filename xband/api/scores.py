@@ -77,7 +77,9 @@ def wis(prediction: xr.Dataset, observed: Data, *, levels: Sequence[float] = HUB
     21.67
     """
     checked = [check_level(level) for level in np.atleast_1d(levels).tolist()]
-    return _scored("wis", partial(scoring.wis, levels=checked), *_paired(prediction, observed), levels=checked)
+    return _scored(
+        "wis", partial(scoring.wis, levels=checked), *_paired(prediction, observed), levels=checked
+    )
 
 
 def crps(prediction: xr.Dataset, observed: Data) -> xr.DataArray:
@@ -136,9 +138,14 @@ def log_score(prediction: xr.Dataset, observed: Data) -> xr.DataArray:
     total = None
     for family in np.unique(draws["observation"].values):
         noise = [draws[f"noise_{field.name}"].reset_coords(drop=True) for field in fields(FAMILIES[family])]
-        noise = [each if "replicate" in each.dims else each.expand_dims(replicate=draws.sizes["replicate"]) for each in noise]
+        noise = [
+            each if "replicate" in each.dims else each.expand_dims(replicate=draws.sizes["replicate"])
+            for each in noise
+        ]
         expected = draws.copy(data=draws["expected"].transpose(*draws.dims).data).where(draws.notnull())
-        score = _scored("log_score", partial(scoring.log_score, family=family), expected, y, *noise, units="1")
+        score = _scored(
+            "log_score", partial(scoring.log_score, family=family), expected, y, *noise, units="1"
+        )
         total = score if total is None else score.where(draws["observation"].variable == family, total)
     assert total is not None
     return total
@@ -146,7 +153,9 @@ def log_score(prediction: xr.Dataset, observed: Data) -> xr.DataArray:
 
 def _paired(prediction: xr.Dataset, observed: Data) -> tuple[xr.DataArray, xr.DataArray]:
     """The draws, NaN where they failed, and the observations, at the labels that they share."""
-    if not isinstance(prediction, xr.Dataset) or "replicate" not in getattr(prediction.get("draws"), "dims", ()):
+    if not isinstance(prediction, xr.Dataset) or "replicate" not in getattr(
+        prediction.get("draws"), "dims", ()
+    ):
         raise TypeError("prediction must be a Dataset with draws along 'replicate', as predict returns.")
     check_data(observed, "observed")
     draws = prediction["draws"]
@@ -164,21 +173,29 @@ def _paired(prediction: xr.Dataset, observed: Data) -> tuple[xr.DataArray, xr.Da
     elif "series" in draws.dims and "series" not in observed.dims:
         name = observed["series"].item() if "series" in observed.coords else observed.name
         if name not in names:
-            raise ValueError(f"observed is named {name!r}; to be scored it must be one of the series {names}.")
+            raise ValueError(
+                f"observed is named {name!r}; to be scored it must be one of the series {names}."
+            )
         draws = draws.sel(series=name)
     check_numbers(observed, "observed")
     observed = observed.reset_coords(drop=True)
     for dim in (dim for dim in draws.dims if dim in observed.dims):
         draws, observed = _at_shared_labels(draws, observed, dim)
-    if (lone := [d for d in draws.dims if d not in observed.dims and d == prediction.attrs.get("dim")]):
-        raise ValueError(f"observed must run along {lone[0]!r}. Select with a list, as in .sel({lone[0]}=[...]).")
+    if lone := [d for d in draws.dims if d not in observed.dims and d == prediction.attrs.get("dim")]:
+        raise ValueError(
+            f"observed must run along {lone[0]!r}. Select with a list, as in .sel({lone[0]}=[...])."
+        )
     return draws, observed
 
 
-def _at_shared_labels(draws: xr.DataArray, observed: xr.DataArray, dim: Any) -> tuple[xr.DataArray, xr.DataArray]:
+def _at_shared_labels(
+    draws: xr.DataArray, observed: xr.DataArray, dim: Any
+) -> tuple[xr.DataArray, xr.DataArray]:
     if dim not in draws.indexes or dim not in observed.indexes:
         if draws.sizes[dim] != observed.sizes[dim]:
-            raise ValueError(f"observed and the prediction differ in size along {dim!r}. Give both a coordinate.")
+            raise ValueError(
+                f"observed and the prediction differ in size along {dim!r}. Give both a coordinate."
+            )
         return draws, observed
     have, want = stamps(draws, dim), stamps(observed, dim)
     observed = observed.drop_vars(dim)
@@ -197,9 +214,16 @@ def _at_shared_labels(draws: xr.DataArray, observed: xr.DataArray, dim: Any) -> 
 
 
 def _scored(
-    name: str, score: Callable[..., Floats], draws: xr.DataArray, *others: xr.DataArray, units: str | None = None, **facts: Any
+    name: str,
+    score: Callable[..., Floats],
+    draws: xr.DataArray,
+    *others: xr.DataArray,
+    units: str | None = None,
+    **facts: Any,
 ) -> xr.DataArray:
-    arrays = [a.chunk(replicate=-1) if is_lazy(a.data) and "replicate" in a.dims else a for a in (draws, *others)]
+    arrays = [
+        a.chunk(replicate=-1) if is_lazy(a.data) and "replicate" in a.dims else a for a in (draws, *others)
+    ]
     scored = xr.apply_ufunc(
         partial(_quietly, score),
         *(array.astype(np.float64, copy=False).variable for array in arrays),
@@ -215,7 +239,11 @@ def _scored(
         if "replicate" not in coordinate.dims and not str(key).startswith("noise_")
     }
     units = units or draws.attrs.get("units")
-    scored.attrs = {"long_name": name.replace("_", " "), **({"units": units} if units else {}), **provenance(**facts)}
+    scored.attrs = {
+        "long_name": name.replace("_", " "),
+        **({"units": units} if units else {}),
+        **provenance(**facts),
+    }
     return xr.DataArray(scored, coords, name=name)
 
 

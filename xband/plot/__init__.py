@@ -7,6 +7,7 @@ import xarray as xr
 
 from xband.plot.bands import plot_band
 from xband.plot.distributions import plot_distribution
+from xband.plot.models import plot_fit, plot_jackknife, plot_prediction
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -34,7 +35,9 @@ def plot(
         Where to draw. By default, the current axes.
     **kwargs
         For a band, ``kind`` ("curve", "estimands" or "map") chooses the form, and ``x`` and ``y`` name the
-        coordinates of the axes. The rest go to the line, the markers or xarray's ``pcolormesh``.
+        coordinates of the axes. For a prediction, ``data`` adds the observations, ``curve`` the band of the
+        same prediction without noise, and ``level`` and ``simultaneous`` set the bands.
+        The rest go to the line, the markers or xarray's ``pcolormesh``.
 
     Returns
     -------
@@ -54,4 +57,11 @@ def plot(
         raise ImportError("Plotting needs matplotlib. Install it with: pip install 'xband[plot]'.")
     if isinstance(result, xr.Dataset) and result.attrs.get("kind") in ("cdf", "quantile", "tuning"):
         return plot_distribution(result, ax=ax, **kwargs)
+    if isinstance(result, xr.Dataset) and "lower" not in result:
+        if "pseudo_values" in result:
+            return plot_jackknife(result, ax, **kwargs)
+        if "fitted" in result:
+            return plot_fit(result, ax, **kwargs)
+        if "draws" in result or result.attrs.get("kind") == "prediction":
+            return plot_prediction(result, ax, **kwargs)
     return plot_band(result, stipple=stipple, ax=ax, **kwargs)

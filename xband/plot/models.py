@@ -7,6 +7,7 @@ import xarray as xr
 
 from xband.api.interval import interval
 from xband.plot.axes import drawable, is_ordered, label_axis, title_of
+from xband.plot.bands import plot_band
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -43,25 +44,37 @@ def plot_prediction(
     """
     import matplotlib.pyplot as plt
 
-    result = result.squeeze([d for d in result["estimate"].dims if result.sizes[d] == 1 and d != result.attrs.get("dim")])
+    result = result.squeeze(
+        [d for d in result["estimate"].dims if result.sizes[d] == 1 and d != result.attrs.get("dim")]
+    )
     dims = result["estimate"].dims
     if len(dims) != 1 or not is_ordered(result[dims[0]]):
         if result.attrs.get("dim") in dims:
             others = [d for d in dims if d != result.attrs["dim"]]
-            raise ValueError(f"The prediction also has {others}. Select one curve: result.isel({others[0]}=0).")
-        from xband.plot.bands import plot_band
-
-        return plot_band(interval(result, level=level, over=... if simultaneous else ()), ax=ax, **kwargs)
+            raise ValueError(
+                f"The prediction also has {others}. Select one curve: result.isel({others[0]}=0)."
+            )
+        return plot_band(
+            interval(result, level=level, over=... if simultaneous else ()), ax=ax, stipple="band", **kwargs
+        )
     (dim,), ax = dims, ax or plt.gca()
     result = result.sortby(dim).compute()
     (line,) = ax.plot(drawable(result[dim]), result["estimate"].values, **{"label": "fit", **kwargs})
     noisy = result.attrs.get("noise", "none") != "none"
     if curve is None and "expected" in result.coords:
         curve = result.assign(draws=result["expected"].variable)
-    for paths, name, alpha in ((result if noisy else None, "new observations", 0.15), (curve if noisy else result, "the curve", 0.35)):
+    for paths, name, alpha in (
+        (result if noisy else None, "new observations", 0.15),
+        (curve if noisy else result, "the curve", 0.35),
+    ):
         if paths is not None and "draws" in paths:
             band = interval(paths, level=level, over=dim if simultaneous else ()).sortby(dim)
-            style = {"color": line.get_color(), "alpha": alpha, "linewidth": 0, "label": f"{100 * level:g}% band for {name}"}
+            style = {
+                "color": line.get_color(),
+                "alpha": alpha,
+                "linewidth": 0,
+                "label": f"{100 * level:g}% band for {name}",
+            }
             ax.fill_between(drawable(band[dim]), band["lower"].values, band["upper"].values, **style)
     shown = result["estimate"]
     if data is not None:
@@ -118,12 +131,20 @@ def plot_jackknife(result: xr.Dataset, ax: "Axes | None" = None, **kwargs: Any) 
     names = influence[influence.dims[0]].values if influence.ndim == 2 else [None]
     width = 0.8 / len(rows)
     for i, (row, name) in enumerate(zip(rows, names, strict=True)):
-        ax.bar(blocks - 0.4 + (i + 0.5) * width, row, width, **{"label": name if name is None else str(name), **kwargs})
+        ax.bar(
+            blocks - 0.4 + (i + 0.5) * width,
+            row,
+            width,
+            **{"label": name if name is None else str(name), **kwargs},
+        )
     ax.axhline(0, color="0.3", linewidth=0.8)
     by_cluster = result.attrs.get("scheme") == "clusters"
     labels = result["block" if by_cluster or "block_first" not in result.coords else "block_first"].values
     shown = blocks[:: -(-len(blocks) // 12)]
-    texts = [str(labels[i]).replace("T", " ").split(" 00:00:00")[0] if not by_cluster else str(labels[i]) for i in shown]
+    texts = [
+        str(labels[i]).replace("T", " ").split(" 00:00:00")[0] if not by_cluster else str(labels[i])
+        for i in shown
+    ]
     slanted: dict[str, Any] = {"rotation": 40, "ha": "right"} if max(map(len, texts)) > 5 else {}
     ax.set_xticks(shown, texts, **slanted)
     ax.set_xlabel("cluster left out" if by_cluster else "start of the block left out")

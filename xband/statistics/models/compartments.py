@@ -135,7 +135,8 @@ class Compartments:
         times, where = np.unique(asked, return_inverse=True)
         solver, step = (integrate, 0.5) if self.kind == "differential" else (iterate, 1.0)
         read = [system.rows[key] for key, _ in self._outputs.values()]
-        paths = solver(system.rates_for, state, times, self.step or step, read)
+        with np.errstate(all="ignore"):  # a step that is too long may overflow, and is then halved
+            paths = solver(system.rates_for, state, times, self.step or step, read)
         results = {}
         for path, (name, (key, is_incidence)) in zip(paths, self._outputs.items(), strict=True):
             now, *before = (path[at] for at in where.reshape(asked.shape))

@@ -40,7 +40,7 @@ class CurveTerms:
         labels = [str(label) for label in estimator.estimands.labels]
         design, axis = estimator.design, source.axis
         centres = np.nanmean(columns_of(spec, source, labels), axis=0)
-        recipe: dict[str, Any] = {"dim": axis.name, "centres": dict(zip(labels, centres.tolist(), strict=True))}
+        recipe: dict[str, Any] = {"centres": dict(zip(labels, centres.tolist(), strict=True))}
         recipe |= {"spec": signature_of(spec), "unit": axis.unit}
         level = np.eye(1, design.shape[1])
         seasonal = design[:, 2 if isinstance(spec, Trend) else len(labels) :]

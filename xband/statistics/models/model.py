@@ -175,7 +175,6 @@ class Model:
             ),
             provenance={
                 "statistic": "model",
-                "dim": source.axis.name,
                 "origin": origin,
                 "loss": "likelihood" if families else self.loss,
                 "batched": curve.batched,

@@ -74,7 +74,9 @@ class ResidualBlocks:
 
     def __call__(self, block: Block, paths: Floats, parameters: Floats, replicates: range) -> Floats:
         stream, length = Stream(self.seed, "residual noise"), int(self.fitted_slots[-1]) + 1
-        drawn = block_positions(stream, replicates, length, int(self.slots[-1]) + 1, self.block_length, "moving")
+        drawn = block_positions(
+            stream, replicates, length, int(self.slots[-1]) + 1, self.block_length, "moving"
+        )
         drawn = drawn[:, self.slots]
         series = block.constant("residual").reshape(-1, len(self.fitted_slots), block.cells)
         noise = np.concatenate([self._at(one, drawn, stream, replicates) for one in series], axis=1)
@@ -93,7 +95,9 @@ class ResidualBlocks:
         edges = before[np.searchsorted(slots, np.arange(len(grid) + 1))]
         counts = np.diff(edges, axis=0)
         first, count = (nearest_filled(np.where(counts > 0, a, np.nan))[drawn] for a in (edges[:-1], counts))
-        chosen = np.nan_to_num(first + count * stream.child("reading").uniform(replicates, drawn.shape[1])[..., None])
+        chosen = np.nan_to_num(
+            first + count * stream.child("reading").uniform(replicates, drawn.shape[1])[..., None]
+        )
         packed = np.take_along_axis(residuals, np.argsort(~known, axis=0, kind="stable"), axis=0)
         return packed[chosen.astype(np.int64), np.arange(k)]
 
@@ -114,7 +118,11 @@ class ObservationNoise:
         positions = (block.constant("cell").astype(np.int64) << 31) + np.arange(n)[:, None]
         for i, family in enumerate(self.families):
             rows = slice(i * n, (i + 1) * n)
-            q = Stream(self.seed, f"observation noise/{i}").uniform(replicates, positions.ravel()).reshape(-1, n, k)
+            q = (
+                Stream(self.seed, f"observation noise/{i}")
+                .uniform(replicates, positions.ravel())
+                .reshape(-1, n, k)
+            )
             if isinstance(family, Binomial):
                 trials = block.constant("trials")[rows]
                 drawn[:, rows] = family.quantile(q, paths[:, rows] / np.maximum(trials, 1), trials)

@@ -21,7 +21,9 @@ def quantiles(draws: Floats, probabilities: Sequence[float] | Floats) -> Floats:
 
 
 def _blank(score: Floats, *needed: Floats) -> Floats:
-    return np.where(np.logical_or.reduce([np.isnan(each) for each in np.broadcast_arrays(*needed)]), np.nan, score)
+    return np.where(
+        np.logical_or.reduce([np.isnan(each) for each in np.broadcast_arrays(*needed)]), np.nan, score
+    )
 
 
 def _interval_score(lower: Floats, upper: Floats, y: Floats, alpha: float) -> Floats:

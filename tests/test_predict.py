@@ -1,0 +1,301 @@
+from dataclasses import replace
+
+import matplotlib.pyplot as plt
+import numpy as np
+import pandas as pd
+import pytest
+import statsmodels.api as sm
+import xarray as xr
+from scipy import special
+
+import xband as xb
+from tests.models_support import (
+    IN_BED,
+    LINE,
+    LOGISTIC,
+    SATURATING,
+    SIR,
+    growth,
+    logistic,
+    logistic_cells,
+    noisy_line,
+    reference_series,
+    series,
+)
+from tests.support import ar1, assert_covers, assert_same, field, no_compute
+
+close = np.testing.assert_allclose
+IID = xb.BlockBootstrap(1)
+
+
+def test_only_the_prediction_interval_covers_the_held_out_points():
+    y = reference_series()
+    r = xb.bootstrap(y[:60], SATURATING, xb.BayesianBootstrap(), seed=0)
+    noise = xb.ResidualNoise(xb.fit(y[:60], SATURATING), scale="multiplicative")
+    own, wide = (
+        xb.scores.coverage(xb.predict(r, SATURATING, y.time[60:], noise=n, seed=0), y).sum()
+        for n in (None, noise)
+    )
+    assert own <= 4
+    assert 16 <= wide <= 20
+
+
+def test_paths_are_the_function_of_each_draw_at_unsorted_positions():
+    r = xb.bootstrap(logistic_cells(), LOGISTIC, replicates=20, seed=0)
+    p = xb.predict(r, LOGISTIC, [70, 3.5, 70, -2])
+    expected = logistic(p.time, *(r.sel(estimand=name, drop=True) for name in LOGISTIC.p0))
+    assert set(p.data_vars) == {"estimate", "draws"}
+    for name in p:
+        close(p[name], expected[name].transpose(*p[name].dims))
+
+
+def test_dates_count_from_the_origin_of_the_fit():
+    y = noisy_line().assign_coords(time=pd.date_range("2020-03-01", periods=50))
+    f = xb.fit(y, LINE)
+    close(xb.predict(f, LINE, y.time[30:]).estimate, f.fitted[30:])
+    with pytest.raises(TypeError, match="made on dates"):
+        xb.predict(f, LINE, [1, 2])
+    with pytest.raises(TypeError, match="no origin"):
+        xb.predict(f.drop_attrs(), LINE, y.time)
+
+
+def seasonal(freq, n, calendar="standard", cells=2, phi=0.5, seed=0):
+    time = xr.date_range("1990-07-01", periods=n, freq=freq, calendar=calendar)
+    truth = (
+        10
+        + 0.01 * np.arange(n)
+        + 5 * np.cos(np.asarray(time.month) if freq == "MS" else np.arange(n) * 2 * np.pi / 73.05)
+    )
+    return series(truth[:, None] + ar1((n, cells), phi, np.random.default_rng(seed)), time), truth
+
+
+@pytest.mark.parametrize(
+    ("freq", "n", "calendar"),
+    [
+        ("YS", 30, "standard"),
+        ("MS", 75, "standard"),
+        ("MS", 75, "360_day"),
+        ("5D", 260, "standard"),
+        ("D", 90, "noleap"),
+    ],
+)
+@pytest.mark.parametrize(
+    "trend",
+    [
+        "trend",
+        xb.Trend(per="decade"),
+        xb.Trend(per="day", family="poisson"),
+        xb.Trend(level=True),
+        xb.Regression("time"),
+        xb.Regression("time", harmonics=0, season="keep"),
+    ],
+    ids=range(6),
+)
+def test_a_trend_predicts_its_fitted_values_whichever_are_asked_for(freq, n, calendar, trend):
+    y = seasonal(freq, n, calendar)[0]
+    fitted, r = xb.fit(y, trend).fitted, xb.bootstrap(y, trend, replicates=5, seed=0)
+    for rows in ([n - 2], [n - 1, 20, 7]):
+        close(xb.predict(r, trend, y.time[rows]).estimate, fitted[rows], rtol=1e-7)
+
+
+def test_a_trends_level_and_slope_are_drawn_jointly():
+    y, at = noisy_line(), [-10, 25, 80]
+    trend, model = (
+        xb.predict(xb.bootstrap(y, s, xb.BlockBootstrap(5), replicates=40, seed=1), s, at)
+        for s in ("trend", LINE)
+    )
+    close(trend.draws, model.draws, rtol=1e-5)
+
+
+@pytest.mark.parametrize(("freq", "n"), [("MS", 240), ("5D", 400)])
+def test_the_band_of_a_seasonal_curve_covers(freq, n):
+    y, truth = seasonal(freq, n + 3, cells=200)
+    band = xb.interval(
+        xb.predict(xb.bootstrap(y[:n], "trend", replicates=300, seed=0), "trend", y.time[-1:]), level=0.9
+    )
+    assert_covers(((band.lower < truth[-1]) & (truth[-1] < band.upper)).sum(), 200, 0.88, 0.94)
+
+
+def test_a_season_that_was_never_seen_is_refused():
+    y = seasonal("MS", 120)[0]
+    r = xb.fit(y.sel(time=y.time.dt.season == "JJA"), "trend")
+    close(xb.predict(r, "trend", y.time[:2]).estimate, r.fitted[:2])
+    with pytest.raises(ValueError, match="never saw"):
+        xb.predict(r, "trend", y.time)
+
+
+def test_a_regression_predicts_at_new_predictors():
+    rng = np.random.default_rng(0)
+    heat, people = (
+        series(rng.normal(290, 3, 200)).rename("heat"),
+        series(rng.uniform(50, 90, 200)).rename("people"),
+    )
+    y = series(rng.poisson(people * np.exp(0.05 * (heat - 290))))
+    spec = xb.Regression(heat, family="poisson", exposure=people)
+    new = xr.Dataset({"heat": ("time", [290.0, 297]), "people": ("time", [10.0, 100])}, {"time": [301, 300]})
+    p = xb.predict(xb.bootstrap(y, spec, IID, replicates=300, seed=0), spec, new)
+    glm = sm.GLM(y.values, sm.add_constant(heat.values), sm.families.Poisson(), exposure=people.values).fit()
+    wanted = glm.get_prediction(sm.add_constant(new.heat.values), exposure=new.people.values)
+    close(p.estimate, wanted.predicted_mean, rtol=1e-6)
+    close(p.draws.std("replicate"), wanted.se_mean, rtol=0.2)
+    counts = xb.predict(xb.fit(y, spec), spec, new, noise=xb.Poisson(), seed=0).draws
+    close(counts.var("replicate"), wanted.predicted_mean, rtol=0.12)
+
+
+def test_residual_noise_is_moving_blocks_that_cells_share():
+    f = xb.fit(logistic_cells(2), LOGISTIC)
+    p = xb.predict(f, LOGISTIC, np.arange(60, 68), noise=xb.ResidualNoise(f, 4), replicates=30, seed=0)
+    added = (p.draws - p.estimate).values
+    rows = abs(added[:, :, None] - f.residual.values).argmin(axis=2)
+    close(added, f.residual.values[rows[..., 0]], atol=1e-9)
+    assert (np.diff(rows[..., 0].reshape(30, 2, 4)) == 1).all()
+
+
+def test_residual_noise_treats_gaps_and_repeats():
+    y = noisy_line().where(lambda a: a.time % 7 != 3)
+
+    def paths(data):
+        f = xb.fit(data, "trend")
+        p = xb.predict(f, "trend", [50, 51], noise=xb.ResidualNoise(f, 2), seed=0)
+        return f, p.draws - p.estimate
+
+    close(paths(y)[1], paths(y.dropna("time")[::-1])[1])
+    f, added = paths(xr.concat([y, y + 0.123], "time"))
+    assert set(added.values.round(8).ravel()) == set(f.residual.dropna("time").values.round(8))
+
+
+def pair(t, a, b):
+    return {"cases": growth(t, a, b), "share": special.expit(b * t - 2), "hidden": a + 0 * t}
+
+
+def pair_case():
+    rng, t = np.random.default_rng(0), np.arange(40.0)
+    truth = pair(t, 3.0, 0.05)
+    data = xr.Dataset(
+        {
+            "cases": series(rng.negative_binomial(5, 1 / (1 + truth["cases"] / 5))),
+            "share": series(rng.binomial(50, truth["share"])),
+        }
+    )
+    return data, xb.Model(
+        pair, {"a": 1, "b": 0.01}, observation={"cases": xb.NegativeBinomial(), "share": xb.Binomial(50)}
+    )
+
+
+def test_observation_noise_has_each_series_own_variance():
+    data, model = pair_case()
+    f = xb.fit(data, model)
+    p = xb.predict(
+        f, model, [45], noise="observation", series=["cases", "share"], replicates=8000, seed=0
+    ).squeeze()
+    (mu, wins), phi = p.estimate.values, f.estimate.sel(estimand="phi_cases").item()
+    close(p.draws.mean("replicate"), [mu, wins], rtol=0.02)
+    close(p.draws.var("replicate"), [mu + phi * mu**2, wins * (1 - wins / 50)], rtol=0.06)
+    close(xb.predict(f, model, [45], series="share").estimate, wins / 50)
+
+
+def test_a_series_with_no_residuals_is_refused_by_name():
+    data, model = pair_case()
+    model = replace(model, observation=None)
+    f = xb.fit(data.assign(share=data.share * np.nan), model)
+    with pytest.raises(ValueError, match=r"no residuals for the series \['share', 'hidden'\]"):
+        xb.predict(f, model, [45], noise=xb.ResidualNoise(f))
+    assert xb.predict(f, model, [45], noise=xb.ResidualNoise(f), series="cases").draws.notnull().all()
+
+
+def test_failed_draws_stay_failed_in_sums():
+    r = xb.bootstrap(noisy_line(), LINE, replicates=200, seed=0)
+    failed = r.replicate < 6
+    r = r.assign(draws=r.draws.where(~failed)).assign_coords(failed=failed.variable)
+    total = xb.interval(xb.predict(r, LINE, [50, 51]).cumsum("time"))
+    close(
+        total.lower,
+        xb.interval(xb.predict(r.isel(replicate=slice(6, None)), LINE, [50, 51]).cumsum("time")).lower,
+    )
+
+
+def masked_map():
+    y = field(72, (2, 3), freq="MS") + 20
+    y[:, 0, 0] = np.nan
+    return y
+
+
+@pytest.mark.parametrize("model", ["trend", replace(LINE, observation=xb.Normal())], ids=["trend", "model"])
+def test_lazy_selected_and_reopened_results_predict_the_same(model, tmp_path):
+    y, at = masked_map(), pd.date_range("1956-01-01", periods=3, freq="MS")
+
+    def forecast(data, change=lambda result, name: result):
+        r, f = change(xb.bootstrap(data, model, replicates=40, seed=0), "r"), change(xb.fit(data, model), "f")
+        return xb.predict(
+            r, model, at, noise=xb.ResidualNoise(f, 3) if model == "trend" else "observation", seed=1
+        )
+
+    def through_netcdf(result, name):
+        result.to_netcdf(tmp_path / f"{name}.nc")
+        return xr.load_dataset(tmp_path / f"{name}.nc")
+
+    def through_zarr(result, name):
+        result.to_zarr(tmp_path / name)
+        return xr.open_zarr(tmp_path / name)
+
+    p = forecast(y)
+    assert p.draws.attrs["units"] == "K"
+    assert (p.draws.isnull() == y[0].isnull()).all()
+    with no_compute():
+        lazy = forecast(y.T.chunk(lon=2, time=30))
+    for other in (
+        lazy,
+        forecast(y, through_netcdf),
+        forecast(y, through_zarr),
+        through_netcdf(p, "p"),
+        through_zarr(p, "p"),
+    ):
+        assert_same(other.compute(), p, 1e-6)
+    if model == "trend":
+        one = forecast(y, lambda result, name: result.sel(lat=10, lon=20) if name == "r" else result)
+        close(one.draws, p.draws.sel(lat=10, lon=20))
+
+
+def test_the_variables_of_a_dataset_are_predicted_as_series():
+    data = xr.Dataset({"u": noisy_line(), "v": 10 * noisy_line()})
+    noise = xb.ResidualNoise(xb.fit(data, "trend"))
+    p = xb.predict(xb.bootstrap(data, "trend", IID, replicates=9, seed=0), "trend", [60], noise=noise, seed=0)
+    close(p.draws.sel(series="v"), 10 * p.draws.sel(series="u"))
+
+
+def test_bad_predictions_are_refused():
+    y = noisy_line()
+    r, f = xb.bootstrap(y, "trend", replicates=20), xb.fit(y - 9, "trend")
+    for call, message in [
+        (lambda: xb.predict(r, xb.Trend(per="decade"), [1]), "was made with"),
+        (lambda: xb.predict(r, LINE, [1]), "no estimand 'a'"),
+        (lambda: xb.predict(r.reset_coords(drop=True), "trend", [1]), "lacks the curve's level"),
+        (lambda: xb.predict(r, "mean", [1]), "no curve"),
+        (lambda: xb.predict(r, "trend", []), "empty"),
+        (lambda: xb.predict(r, "trend", [1], noise="observation"), "needs a Model"),
+        (lambda: xb.predict(r, "trend", [1], noise=xb.Normal()), "needs sigma"),
+        (lambda: xb.predict(xb.interval(r, level=0.5), "trend", [1]), "must come from"),
+        (lambda: xb.ResidualNoise(r), "result of xband.fit"),
+        (lambda: xb.ResidualNoise(f, 50), "block_length=50"),
+        (lambda: xb.ResidualNoise(f, scale="multiplicative"), "positive values"),
+    ]:
+        with pytest.raises((TypeError, ValueError), match=message):
+            call()
+
+
+def test_plots_show_the_data_the_bands_and_the_influence():
+    r, f = xb.bootstrap(IN_BED, SIR, replicates=100, seed=0), xb.fit(IN_BED, SIR)
+    p = xb.predict(r, SIR, IN_BED.time, noise=xb.ResidualNoise(f), seed=0)
+    _, axes = plt.subplots(4)
+    p.xband.plot(ax=axes[0], data=IN_BED, curve=xb.predict(r, SIR, IN_BED.time))
+    outer, inner = (band.get_paths()[0].vertices[:, 1] for band in axes[0].collections)
+    close(outer.max(), xb.interval(p, level=0.9).upper.max())
+    assert inner.min() > outer.min()
+    close(axes[0].lines[1].get_ydata(), IN_BED)
+    jack = xb.jackknife(IN_BED, SIR, block_length=2)
+    close([bar.get_height() for bar in jack.xband.plot(ax=axes[1]).patches], jack.influence.T.values.ravel())
+    close(f.xband.plot(ax=axes[2]).lines[0].get_ydata(), f.fitted)
+    assert [label.get_text() for label in r.xband.plot(ax=axes[3]).get_yticklabels()] == ["beta", "gamma"]
+    with pytest.raises(ValueError, match="Select one curve"):
+        xb.predict(xb.fit(logistic_cells(), LOGISTIC), LOGISTIC, [1, 2]).xband.plot()
+    plt.close("all")

@@ -1,0 +1,89 @@
+import numpy as np
+import pytest
+import xarray as xr
+from hypothesis import given
+from hypothesis import strategies as st
+from scipy import stats
+
+import xband as xb
+from tests.models_support import series
+from tests.support import assert_same, no_compute
+from tests.test_predict import pair_case
+
+close = np.testing.assert_allclose
+SCORES = [
+    xb.scores.coverage,
+    xb.scores.interval_score,
+    xb.scores.wis,
+    xb.scores.crps,
+    lambda *a: xb.scores.pit(*a, seed=0),
+]
+NUMBERS = st.integers(-40, 40).map(lambda i: i / 4)
+
+
+def forecast(draws):
+    return xr.Dataset({"draws": ("replicate", np.asarray(draws, float))})
+
+
+@given(st.lists(NUMBERS, min_size=1, max_size=20), NUMBERS)
+def test_scores_follow_their_definitions(draws, y):
+    x, p, observed = np.array(draws), forecast([*draws, np.nan]), xr.DataArray(y)
+    close(xb.scores.crps(p, observed), abs(x - y).mean() - abs(x - x[:, None]).mean() / 2, atol=1e-12)
+    lower, upper = np.quantile(x, [0.25, 0.75])
+    assert xb.scores.coverage(p, observed, level=0.5) == (lower <= y <= upper)
+    close(xb.scores.interval_score(p, observed, level=0.5), upper - lower + 4 * max(lower - y, y - upper, 0))
+    # The weighted interval score is twice the mean pinball loss of its quantiles.
+    shares = np.array([0.05, 0.25, 0.5, 0.75, 0.95])
+    errors = np.quantile(x, shares) - y
+    close(
+        xb.scores.wis(p, observed, levels=[0.5, 0.9]),
+        2 * np.mean(errors * ((errors > 0) - shares)),
+        atol=1e-12,
+    )
+    assert (x < y).mean() <= xb.scores.pit(p, observed) <= (x <= y).mean()
+
+
+def test_reference_crps():
+    assert xb.scores.crps(forecast([1, 4, 2, 8]), xr.DataArray(3)) == 0.8125
+
+
+def test_pit_is_uniform_for_counts():
+    rng = np.random.default_rng(0)
+    pit = xb.scores.pit(forecast(rng.poisson(1, 3000)), series(rng.poisson(1, 500)), seed=0)
+    assert stats.kstest(pit, "uniform").pvalue > 0.01
+
+
+@pytest.mark.parametrize("score", SCORES)
+def test_observations_are_matched_by_label(score):
+    rng = np.random.default_rng(0)
+    p = xr.Dataset(
+        {"draws": (("replicate", "time"), rng.normal(np.arange(5), 1, (50, 5)))}, {"time": np.arange(5)}
+    )
+    observed = series([4.5, np.nan, 0.3, 7.0], [4, 2, 1, 9])
+    found = score(p, observed)
+    assert found.time.values.tolist() == [4, 2, 1]
+    assert found.isnull().values.tolist() == [False, True, False]
+    close(found[0], score(p.sel(time=4), xr.DataArray(4.5)))
+    with no_compute():
+        lazy = score(p.chunk(replicate=20, time=2), observed.chunk(1))
+    assert_same(lazy.compute(), found)
+    failed = p.assign_coords(failed=p.replicate.variable < 10)
+    assert_same(score(failed, observed), score(p.isel(replicate=slice(10, None)), observed))
+    with pytest.raises(ValueError, match="shares no label"):
+        score(p, observed[3:])
+
+
+def test_the_log_score_averages_each_series_density_over_the_draws():
+    data, model = pair_case()
+    r = xb.bootstrap(data.isel(time=slice(35)), model, replicates=50, seed=0)
+    p = xb.predict(r, model, [38, 39], noise="observation", series=["cases", "share"], seed=0)
+    mu, phi = p.expected.values, r.draws.sel(estimand="phi_cases").values[:, None]
+    masses = [
+        stats.nbinom.pmf(data.cases[38:], 1 / phi, 1 / (1 + phi * mu[:, 0])),
+        stats.binom.pmf(data.share[38:], 50, mu[:, 1] / 50),
+    ]
+    wanted = -np.log(np.mean(masses, axis=1))
+    close(xb.scores.log_score(p, data), wanted)
+    close(xb.scores.log_score(p.chunk(replicate=20), data.share), wanted[1])
+    with pytest.raises(ValueError, match="needs an observation model"):
+        xb.scores.log_score(xb.predict(r, model, [38]), data)
