@@ -6,7 +6,7 @@ import xarray as xr
 from scipy import stats
 
 import xband as xb
-from tests.support import assert_covers, assert_same, field, no_compute
+from tests.support import ar1, assert_covers, assert_same, field, no_compute
 
 BLOCKS = xb.BlockBootstrap(4)
 
@@ -73,12 +73,14 @@ def test_the_default_scheme_finds_the_influence_curve_of_a_smooth_function(gappy
     np.testing.assert_allclose(draws(gappy, np.mean, None), draws(gappy, "mean", None), rtol=0.05, atol=0.05)
 
 
-def test_the_default_scheme_on_a_long_series_and_on_ties():
+@pytest.mark.parametrize(("rows", "tied"), [(600, False), (200, True)])
+def test_the_default_scheme_covers_on_a_long_series_and_on_ties(rows, tied):
     rng = np.random.default_rng(0)
-    data = xr.DataArray(np.c_[rng.normal(size=3000), rng.integers(0, 40, 3000)], dims=("time", "cell"))
-    band = xb.bands(data, np.median, over=(), seed=0)
-    ratio = (band.upper - band.lower) / (2 * 1.96 * np.array([np.sqrt(np.pi / 2), 20]) / 3000**0.5)
-    assert ((ratio > 0.8) & (ratio < 2.2)).all()
+    values = rng.integers(-20, 21, (rows, 200)) if tied else ar1((rows, 200), 0.5, rng)
+    result = xb.bootstrap(xr.DataArray(values, dims=("time", "cell")), np.median, replicates=400, seed=0)
+    limits = xb.interval(result, level=0.9, null=0)
+    assert_covers((~limits.significant).sum(), 200, 0.9, 0.96)
+    assert (limits.upper - limits.lower).median() < 1.5 * 2 * 1.645 * limits.estimate.std()
 
 
 @pytest.mark.parametrize(("freq", "rows"), [("MS", 240), ("MS", 900), ("D", 3000)])

@@ -23,8 +23,8 @@ def normal(*shape):
 
 @given(
     st.integers(0, 99),
-    st.sampled_from([40, 333, 2000]),
-    st.sampled_from([0.5, 0.8, 0.9]),
+    st.sampled_from([40, 999, 2000]),
+    st.sampled_from([0.5, 0.9, 0.92]),
     st.sampled_from(["normal", "lognormal", "poisson", "standard_cauchy"]),
 )
 def test_percentile_limits_are_numpy_quantiles(seed, count, level, kind):

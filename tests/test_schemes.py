@@ -9,7 +9,9 @@ from hypothesis import strategies as st
 import xband as xb
 from tests.support import ar1, assert_same, field, no_compute
 from xband.schemes.blocks import KINDS, block_positions, nearest_filled, windows
+from xband.schemes.bound import Blocks
 from xband.schemes.streams import Stream
+from xband.schemes.units import Units
 
 STREAM = Stream(0, "test")
 
@@ -34,6 +36,21 @@ def test_positions_depend_only_on_replicate_and_place(slots, length, size, kind)
     if kind != "stationary":
         steps = np.diff(whole)[:, np.arange(1, length + 7) % size > 0]
         assert ((steps if kind == "moving" else steps % slots) == 1).all()
+
+
+@given(
+    st.integers(9, 90),
+    st.integers(4, 8),
+    st.sampled_from([1, 5, 200]),
+    st.sampled_from(KINDS[:2]),
+    st.booleans(),
+)
+def test_block_sums_equal_the_product_with_the_counts(rows, size, cells, kind, regular):
+    rng = np.random.default_rng(rows)
+    slots = np.arange(rows) if regular else np.sort(np.r_[0, rows, rng.integers(0, rows, rows - 2)])
+    blocks, values = Blocks(Units.of(slots), STREAM, size, kind), rng.normal(size=(rows, cells))
+    expected = blocks.units.counts(blocks.drawn(range(3, 20))) @ values
+    np.testing.assert_allclose(blocks.summer(range(3, 20))(values), expected, atol=1e-10)
 
 
 def test_stationary_blocks_have_geometric_lengths():

@@ -25,8 +25,9 @@ def block_length(data: Data, *, dim: Dims = "time", kind: str = "circular") -> x
     Returns
     -------
     xarray.DataArray
-        Lengths in time steps, not rounded: from 1 to min(3 sqrt(n), n / 3). NaN for a series that is constant,
-        has an infinite value, or has fewer than three values. The variables of a Dataset lie along ``series``.
+        Lengths in time steps, not rounded: from 1 to min(3 sqrt(n), n / 3). NaN for a series that is
+        constant, has an infinite value, or has fewer than three values. The variables of a Dataset lie
+        along ``series``.
 
     Raises
     ------

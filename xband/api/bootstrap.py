@@ -107,6 +107,11 @@ def bootstrap(
     if named is not None or evaluator.is_model:
         new_values = isinstance(scheme, ResidualBootstrap | WildBootstrap | ParametricBootstrap)
         outputs |= diagnostic_outputs(evaluator.is_model, negatives=evaluator.is_model and new_values)
+    per_cell = {
+        "estimate": Field((e,)),
+        "details": Field((len(estimator.details),)),
+        "has_data": Field((), np.bool_),
+    }
     drawn = engine.map_replicates(
         partial(_draw, sampler=sampler, with_level=terms is not None),
         panel,
@@ -115,25 +120,16 @@ def bootstrap(
         replicates=replicates,
         cell_bytes=sampler.cell_bytes + 16 * e * min(replicates, TASK_REPLICATES),
         draw_bytes=16 * e,
-    )
-    fitted = engine.map_cells(
-        partial(_estimate, estimator=estimator),
-        panel,
-        {
-            "estimate": Field((e,)),
-            "details": Field((len(estimator.details),)),
-            "has_data": Field((), np.bool_),
-        },
-        cell_bytes=8 * source.rows * (2 + e),
+        per_cell=(partial(_estimate, estimator=estimator), per_cell),
     )
     if "failed" in drawn and not panel.lazy:
-        report(drawn, fitted["has_data"], "replicates", _hint(scheme, evaluator))
+        report(drawn, drawn["has_data"], "replicates", _hint(scheme, evaluator))
     return layout.dataset(
         {
-            "estimate": layout.per_estimand(fitted["estimate"], attrs=described(layout)),
+            "estimate": layout.per_estimand(drawn["estimate"], attrs=described(layout)),
             "draws": layout.per_estimand(drawn["draws"], ["replicate"], described(layout, "draws of the ")),
         },
-        detail_coords(layout, estimator.details, fitted["details"])
+        detail_coords(layout, estimator.details, drawn["details"])
         | diagnostic_coords(layout, drawn, "replicate")
         | curve_coords(terms, panel, layout, drawn.get("level"))
         | (named.coords(panel, layout) if named else {}),

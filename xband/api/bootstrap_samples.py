@@ -62,7 +62,8 @@ def bootstrap_samples(
         raise ValueError("scheme=None draws estimates, not data. Name a scheme, such as BlockBootstrap().")
     named = bind_scheme(scheme, source, None, seed)
     assert isinstance(named.scheme, Drawing)
-    dims, units = source.sample_dims, named.scheme.units
+    dims: tuple[Hashable, ...] = source.sample_dims
+    units = named.scheme.units
     sizes: dict[Hashable, int] = {d: data.sizes[d] for d in dims}
     if np.ptp(units.sizes):
         sizes = {dims[0] if len(dims) == 1 else "sample": units.count * int(units.sizes.max())}

@@ -47,7 +47,7 @@ def diagnostic_coords(layout: Layout, fields: Fields, dim: Hashable) -> dict[str
 
 
 def unpack_draws(result: xr.Dataset, over: Over, units: str | None) -> tuple[Panel, Layout]:
-    """A panel whose rows are the replicates, with ``failed`` as a second channel and the constant "estimate"."""
+    """A panel with replicates for rows, ``failed`` as a second channel, and the constant "estimate"."""
     if not isinstance(result, xr.Dataset) or not {"estimate", "draws"} <= set(result.data_vars):
         raise TypeError(
             "result must be a Dataset with the variables 'estimate' and 'draws', as bootstrap returns. Wrap "
@@ -55,8 +55,8 @@ def unpack_draws(result: xr.Dataset, over: Over, units: str | None) -> tuple[Pan
         )
     if "replicate" not in result["draws"].dims or "replicate" in result["estimate"].dims:
         raise ValueError(
-            f"The draws of result, and they alone, must run along 'replicate'; they have {result['draws'].dims}. "
-            "Rename the dimension of the draws: result.rename({...: 'replicate'})."
+            f"The draws of result, and not its estimate, must run along 'replicate'; they have "
+            f"{result['draws'].dims}. Rename their dimension, for example result.rename(draw='replicate')."
         )
     # Arithmetic leaves names and units stale.
     draws = result["draws"].drop_vars(["units", "replicate"], errors="ignore").copy(deep=False)

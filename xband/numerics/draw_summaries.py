@@ -1,9 +1,11 @@
-"""Summaries of each column of (b, k) draws. They walk along rows, so that the columns fill the vector lanes."""
+"""Summaries of each column of (b, k) draws. They walk along rows, so that columns fill the vector lanes."""
 
 import numpy as np
 
 from xband.numerics.jit import kernel
 from xband.protocols import Floats, Ints
+
+PANEL = 256  # columns whose tails are gathered together
 
 
 @kernel
@@ -66,8 +68,8 @@ def largest_scores(
 ) -> None:
     """Raise (b, 1 or e, families) to the largest score of (b, e, k) draws against (2, e, k) limits.
 
-    A draw x steps inside a limit scores -x. One x steps beyond it scores log(1 + x) over the tail's heaviness:
-    its factor times the total of those logarithms over the other draws, or 1 if that is more.
+    A draw x steps inside a limit scores -x. One x steps beyond it scores log(1 + x) over the heaviness of
+    the tail: its factor times the total of those logarithms over the other draws, and at least 1.
     """
     count, estimands, k = draws.shape
     members = k // out.shape[2]
@@ -89,3 +91,22 @@ def largest_scores(
                             score /= heaviness if heaviness > 1 else 1.0
                         largest = max(largest, score)
                 out[b, e % out.shape[1], family] = largest
+
+
+@kernel
+def gather_tails(draws: Floats, low: Floats, high: Floats, room: int) -> tuple[Floats, Ints]:
+    """(k, room) draws under ``low`` or over ``high``, padded with infinity, and how many there are."""
+    k = draws.shape[1]
+    found, counts = np.full((k, room), np.inf), np.zeros(k, np.int64)
+    for first in range(0, k, PANEL):
+        lower, upper, filled, kept = low[first:], high[first:], counts[first:], found[first:]
+        for b in range(len(draws)):
+            row = draws[b, first:]
+            # Every draw is stored and only some are counted, which spares an unpredictable branch.
+            for j in range(min(PANEL, k - first)):
+                x, at = row[j], filled[j]
+                kept[j, at] = x
+                filled[j] = at + ((x < lower[j]) | (x > upper[j])) * (at < room - 1)
+    for j in range(k):
+        found[j, counts[j]] = np.inf
+    return found, counts

@@ -23,8 +23,8 @@ def check_block_length(block_length: Any, slots: int | None = None) -> None:
     check_count("block_length", block_length)
     if slots is not None and block_length >= slots:
         raise ValueError(
-            f"block_length={block_length} is not shorter than the series, which has {slots} steps, so nothing "
-            f"would vary. Use 'auto', or a length up to {max(1, slots // 3)}."
+            f"block_length={block_length} is not shorter than the series, which has {slots} steps, so "
+            f"nothing would vary. Use 'auto', or a length up to {max(1, slots // 3)}."
         )
 
 

@@ -1,5 +1,6 @@
 """Schemes tied to the rows of one call. Each gives drawn units, row weights or new observations."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import TypeAlias
 
@@ -10,6 +11,8 @@ from xband.schemes.blocks import draw_blocks, nearest_filled
 from xband.schemes.multipliers import multipliers
 from xband.schemes.streams import Stream
 from xband.schemes.units import Units
+
+SHORTEST_SUMMED = 4
 
 
 @dataclass(frozen=True, eq=False)
@@ -28,6 +31,21 @@ class Blocks:
 
     def drawn(self, replicates: range) -> Ints:
         return self.opened(replicates)[0]
+
+    @property
+    def sums_by_block(self) -> bool:
+        """Whether adding up block sums beats a product with the counts."""
+        return self.kind != "stationary" and self.block_length >= SHORTEST_SUMMED
+
+    def summer(self, replicates: range) -> Callable[[Floats], Floats]:
+        """A function from (n, k) values without gaps to their (b, k) sums over each resample."""
+        from xband.numerics.resampling import block_totals
+
+        units, size = self.units, self.block_length
+        starts = np.ascontiguousarray(self.drawn(replicates)[:, ::size])
+        return lambda values: block_totals(
+            np.ascontiguousarray(values if units.are_rows else units.totals(values)), starts, size
+        )
 
     @property
     def places(self) -> Ints:

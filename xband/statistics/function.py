@@ -105,14 +105,14 @@ class Reducer:
         except Exception as error:
             call = "values" + ", arg" * (len(example) - 1) + ", axis=-1" * self.takes_axis
             raise TypeError(
-                f"statistic failed when tried on made-up values as func({call}): {error!r}. It must reduce the "
-                "last axis, as numpy.mean does. To hand it coordinates, use Statistic(func, args=...)."
+                f"statistic failed when tried on made-up values as func({call}): {error!r}. It must reduce "
+                "the last axis, as numpy.mean does. To hand it coordinates, use Statistic(func, args=...)."
             ) from error
         shape = _stacked(result).shape
         if len(shape) > 1 + self.takes_axis or (self.takes_axis and 1 not in shape) or 0 in shape:
             raise ValueError(
-                f"statistic returned the shape {shape} for values of shape {example[0].shape}. It must reduce "
-                "the last axis alone, as numpy.mean(values, axis=-1) does: pass axis on."
+                f"statistic returned the shape {shape} for values of shape {example[0].shape}. It must "
+                "reduce the last axis alone, as numpy.mean(values, axis=-1) does: pass axis on."
             )
         names = list(result) if isinstance(result, Mapping) else getattr(result, "_fields", None)
         return list(names or range(int(np.prod(shape)))) if len(shape) > self.takes_axis else []

@@ -5,11 +5,12 @@ size wrong, so the size is set by a small block bootstrap: the curve's sum must 
 """
 
 from dataclasses import dataclass, fields, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
 
-from xband.inference.resampling.evaluate import Evaluator, Replicates, in_batches
+from xband.inference.resampling.evaluate import Evaluator, in_batches
 from xband.inference.serial import NoiseModel
 from xband.protocols import Axis, Estimator, Floats, Ints, Linearizable, Linearization
 from xband.schemes.blocks import windows
@@ -81,9 +82,7 @@ class Empirical(Estimator):
         units, sizing, estimate = self.units, range(SIZING_REPLICATES), self.estimate(values)
         blocks = Blocks(units, SIZING_STREAM, max(1, round(units.count ** (1 / 3))))
 
-        def resample(replicates: range) -> Replicates:
-            return self.evaluator.drawn(values, units, blocks.drawn(replicates), replicates)
-
+        resample = partial(self.evaluator.resampled, values, blocks)
         actual = in_batches(resample, sizing, self.evaluator.replicate_bytes(values)).estimates
         usable = np.isfinite(actual).transpose(1, 0, 2)
         actual = _centred(actual.transpose(1, 0, 2), usable)
@@ -105,7 +104,7 @@ class Empirical(Estimator):
             np.where(np.isfinite(estimate), estimate, np.nan),
             self.per_row(self._without_cycle(curve, used), values),
             np.broadcast_to(used / used.sum(axis=0), (len(curve), *used.shape)),
-            # The less of the statistic a sum explains, the less sure its size; for a quantile both go as n^-1/2.
+            # The less that a sum explains, the less sure its size. For a median both go as n^-1/2.
             dof=2 / np.clip(1 - np.maximum(explained, plain_explained), 1e-9, 0.5),
         )
 

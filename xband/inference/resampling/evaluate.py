@@ -3,14 +3,21 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Protocol, runtime_checkable
 
 import numpy as np
 
 from xband import options
 from xband.numerics.threads import spans, thread_map
 from xband.protocols import Floats, Ints, Refittable, Resamplable, Reweightable
+from xband.schemes.bound import Blocks, Drawing
 from xband.schemes.units import Units
+
+
+@runtime_checkable
+class Summable(Protocol):
+    def summed(self, values: Floats, total: Callable[[Floats], Floats]) -> Floats:
+        """(b, 1, k) estimates of a lone estimand. ``total`` sums an (n, m) array over each resample."""
 
 
 class Replicates(NamedTuple):
@@ -25,7 +32,8 @@ def in_batches(function: Callable[[range], Replicates], replicates: range, each_
     if len(batches) == 1:
         return function(replicates)
     parts = thread_map(function, [replicates[batch.start : batch.stop] for batch in batches])
-    return Replicates(*(None if p[0] is None else np.concatenate(p) for p in zip(*parts, strict=True)))
+    joined: list[Any] = [None if p[0] is None else np.concatenate(p) for p in zip(*parts, strict=True)]
+    return Replicates(*joined)
 
 
 @dataclass(frozen=True, eq=False)
@@ -47,6 +55,10 @@ class Evaluator:
     def takes_rows(self) -> bool:
         return self.takes_weights or isinstance(self.estimator, Resamplable)
 
+    @cached_property
+    def takes_sums(self) -> bool:
+        return isinstance(self.estimator, Summable) and len(self.estimator.estimands) == 1
+
     def replicate_bytes(self, values: Floats) -> int:
         """Working memory for one replicate of drawn or weighted rows."""
         return 8 * (4 * values.shape[1] + len(self.estimator.estimands) * values.shape[2])
@@ -61,11 +73,18 @@ class Evaluator:
             return self.weighted(values, units.counts(drawn), replicates)
         return Replicates(self.estimator.resampled(values, units.rows(drawn)))
 
+    def resampled(self, values: Floats, scheme: Drawing, replicates: range) -> Replicates:
+        if isinstance(scheme, Blocks) and scheme.sums_by_block and self.takes_sums:
+            return Replicates(self.estimator.summed(values, scheme.summer(replicates)))
+        return self.drawn(values, scheme.units, scheme.drawn(replicates), replicates)
+
     def observed(self, values: Floats, observations: Floats, replicates: range) -> Replicates:
         """On (b, f, n, k) new observations in the first f channels."""
         if self.is_model:
             refits = self.estimator.refit(values, replicates, self.seed, observations=observations)
-            return Replicates(*refits, np.count_nonzero(observations < 0, axis=(1, 2)))
+            return Replicates(
+                refits.estimates, refits.outcomes, np.count_nonzero(observations < 0, axis=(1, 2))
+            )
         return Replicates(
             from_cells(self.estimator.estimate(as_cells(values, observations)), len(replicates))
         )

@@ -71,8 +71,6 @@ class Limits:
         correction: Correction | None = None,
     ) -> tuple[dict[str, Floats], Excess | None]:
         """From (b, e, k) draws. ``method`` is "percentile", "basic" or "normal"."""
-        from xband.numerics.draw_summaries import largest_scores
-
         question, tail = self.question, (1 - self.question.level) / self.question.tails
         null = np.broadcast_to(null, estimate.shape)
         sample = Draws(2 * estimate - draws if method == "basic" else draws)
@@ -106,17 +104,24 @@ class Limits:
             # An extreme draw is judged by the limits of the other draws, or it would excuse itself.
             shift = np.array([1, -1, 0])[:, None, None] * (1 - tail) / np.maximum(sample.count - 1, 1)
             others = sample.quantiles(np.clip(shares + shift, 0, 1))
-        guarded, steps = (
-            self._guarded(np.where(status == Status.OK, others[:2], np.nan)),
-            _steps(others, std_error),
+        banded = status == Status.OK
+        largest, heaviness = self._scores(
+            sample, np.where(banded, others, np.nan), families, method != "normal"
         )
-        totals, factors = (
-            np.zeros((2, *steps.shape)) if method == "normal" else _hill(sample, guarded, steps, tail)
-        )
-        largest = np.full((len(draws), 1 if question.joint_estimands else len(estimate), families), -np.inf)
+        measured |= {"steps": _steps(limits, std_error), "heaviness": heaviness}
+        return measured, Excess(question.pool(np.sum, banded, families), largest)
+
+    def _scores(self, sample: Draws, limits: Floats, families: int, adapt: bool) -> tuple[Floats, Floats]:
+        """Each replicate's largest score in each family, and the (2, e, k) heaviness of the tails."""
+        from xband.numerics.draw_summaries import largest_scores
+
+        question, guarded, steps = self.question, self._guarded(limits[:2]), _steps(limits, sample.std_error)
+        tail = (1 - question.level) / question.tails
+        totals, factors = _hill(sample, guarded, steps, tail) if adapt else np.zeros((2, *steps.shape))
+        replicates, estimands, _ = sample.values.shape
+        largest = np.full((replicates, 1 if question.joint_estimands else estimands, families), -np.inf)
         largest_scores(sample.values, guarded, 1 / steps, totals, factors, largest)
-        measured |= {"steps": _steps(limits, std_error), "heaviness": np.fmax(totals * factors, 1.0)}
-        return measured, Excess(question.pool(np.sum, status == Status.OK, families), largest)
+        return largest, np.fmax(totals * factors, 1.0)
 
     def _status(self, sample: Draws, estimate: Floats, limits: Floats) -> Ints:
         needed = max(self.question.tails / (1 - self.question.level) - 1 - 1e-9, enough(len(sample.values)))

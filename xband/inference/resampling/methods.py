@@ -75,7 +75,7 @@ class StoredDraws:
 
 @dataclass(frozen=True, eq=False)
 class PassingDraws:
-    """A ``FamilyMethod`` that holds the draws of one block of cells at a time. It reads the constant "null"."""
+    """A ``FamilyMethod`` that holds the draws of one block at a time. It reads the constant "null"."""
 
     limits: Limits
     method: str

@@ -3,8 +3,12 @@
 from functools import cached_property
 
 import numpy as np
+import scipy
 
-from xband.protocols import Floats, Ints
+from xband.protocols import Bools, Floats, Ints
+
+# Tails that hold more of the draws than this are found sooner by sorting them all.
+TAIL_SHARE = 0.15
 
 
 class Draws:
@@ -20,14 +24,37 @@ class Draws:
 
     def ranked(self, ranks: Ints) -> Floats:
         """The draws of (r, e, k) ranks, counted from 0 among those that did not fail."""
-        flat = ranks.reshape(len(ranks), -1).astype(np.intp)
-        return self._sorted[np.arange(flat.shape[1]), flat].reshape(ranks.shape)
+        wanted = ranks.reshape(len(ranks), -1).astype(np.intp)
+        found, missed = self._from_tails(wanted)
+        if missed.any():
+            ordered = self._sorted if missed.all() else np.sort(self.flat.T[missed])
+            found[:, missed] = ordered[np.arange(len(ordered)), wanted[:, missed]]
+        return found.reshape(ranks.shape)
 
     @cached_property
     def _sorted(self) -> Floats:
         ordered = self.flat.T.copy()
         ordered.sort()
         return ordered
+
+    def _from_tails(self, ranks: Ints) -> tuple[Floats, Bools]:
+        """The ranked draws, sought among those far from the mean; and the columns where that missed."""
+        from xband.numerics.draw_summaries import gather_tails
+
+        count, columns = self.count.ravel(), np.arange(ranks.shape[1])
+        depth = np.minimum(ranks + 1, count - ranks).max() + 4
+        expected = depth + 3.5 * np.sqrt(depth)
+        if expected > TAIL_SHARE * len(self.flat):
+            return np.empty(ranks.shape), np.full(len(columns), True)
+        reach = -scipy.special.ndtri(expected / len(self.flat)) * self.std_error.ravel()
+        low, high, room = self.mean.ravel() - reach, self.mean.ravel() + reach, int(2.7 * expected)
+        tails, held = gather_tails(self.flat, low, high, room)
+        tails.sort()
+        in_lower = 2 * ranks < count
+        at = np.where(in_lower, ranks, ranks - count + held)
+        found = tails[columns, at.clip(0, room - 1)]
+        right = np.where(in_lower, found < low, (found > high) & (at >= 0)).all(axis=0) & (held < room - 1)
+        return np.where(count > 0, found, np.nan), ~right & (count > 0)
 
     def quantiles(self, shares: Floats) -> Floats:
         """(q, e, k), at shares that broadcast to that shape."""

@@ -97,11 +97,7 @@ class SchemeSampler:
     def _draw(self, values: Floats, numbers: Ints, replicates: range) -> Replicates:
         scheme, evaluator, each = self.scheme, self.evaluator, self.evaluator.replicate_bytes(values)
         if isinstance(scheme, Blocks | Nested):
-            found = in_batches(
-                lambda batch: evaluator.drawn(values, scheme.units, scheme.drawn(batch), batch),
-                replicates,
-                each,
-            )
+            found = in_batches(lambda batch: evaluator.resampled(values, scheme, batch), replicates, each)
             return self._widen(found, values, replicates) if self.widened else found
         if isinstance(scheme, DirichletWeights):
             return in_batches(
