@@ -15,9 +15,8 @@ from xband.inference.distribution.confidence import Confidence
 from xband.inference.distribution.sample import Sample
 from xband.inference.screening import LEAST_DOF
 from xband.inference.serial import NoiseModel
-from xband.protocols import Axis, Block, Estimands, Fields, Floats, Linearization
-from xband.statistics.least_squares import LeastSquares, clean_residuals
-from xband.statistics.season import seasonal_cycle
+from xband.protocols import Axis, Block, Estimands, Fields, Floats
+from xband.statistics.mean import GroupMeans
 
 PROBED = np.array([0.05, 0.25, 0.5, 0.75, 0.95])
 # One indicator is a noisy guide, so their variances are averaged. But persistence can sit in one tail alone,
@@ -25,18 +24,6 @@ PROBED = np.array([0.05, 0.25, 0.5, 0.75, 0.95])
 MOST_ABOVE_SMALLEST = 1.5
 # Sizes are rounded down to this many steps in a doubling, so that the cells of a map share calibrations.
 STEPS_PER_DOUBLING = 24
-
-
-@dataclass(frozen=True, eq=False, kw_only=True)
-class _Share(LeastSquares):
-    """The plain mean of an indicator. What the design explains is the same in every record, so not noise."""
-
-    def linearize(self, values: Floats) -> Linearization:
-        design, y, mask = self._observed(values)
-        weights = mask / mask.sum(axis=0)
-        residuals = clean_residuals(y, design @ self._fit(design, y, mask)[1], mask)
-        share = y.sum(axis=0) / mask.sum(axis=0)
-        return Linearization(share[None], residuals[None], weights[None], design.shape[1])
 
 
 @dataclass(frozen=True, eq=False)
@@ -62,12 +49,9 @@ class EffectiveSize:
 
     @classmethod
     def along(cls, axis: Axis, confidence: Confidence) -> "EffectiveSize":
-        level, cycle = np.ones((len(axis.slots), 1)), seasonal_cycle(axis, "auto").columns
-        designs = [np.hstack([level, cycle]), level] if cycle.size else [level]
-        shares = [
-            _Share(estimands=Estimands(["share"]), design=d, contrasts=np.eye(1, d.shape[1])) for d in designs
-        ]
-        return cls(tuple(NoiseModel(share, axis.slots) for share in shares), confidence)
+        share = GroupMeans(estimands=Estimands(["share"]), codes=np.zeros(len(axis.slots), np.int64))
+        model = NoiseModel.along(axis, share)
+        return cls((model,) if model.seasons is None else (model, NoiseModel(share, axis.slots)), confidence)
 
     @property
     def cell_bytes(self) -> int:
