@@ -4,9 +4,9 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
-import optimize, statsmodels.api as sm
+import statsmodels.api as sm
 import xarray as xr
-from scipy import stats
+from scipy import optimize, stats
 
 import xband as xb
 from tests.models_support import (
@@ -47,10 +47,16 @@ def test_reference_interval_and_jackknife():
     close(jack.bias, 2.272e-5, rtol=0.01)
 
     def exact(t):
-        return optimize.brentq(lambda k: (y.values[t - 1] - saturating(t, k)) @ (t * (1 - k) ** t), 0.01, 0.1, xtol=1e-15)
+        return optimize.brentq(
+            lambda k: (y.values[t - 1] - saturating(t, k)) @ (t * (1 - k) ** t), 0.01, 0.1, xtol=1e-15
+        )
 
     t = y.time.values
-    close(jack.bias, 5 * (np.mean([exact(np.delete(t, rows)) for rows in np.split(t - 1, 6)]) - exact(t)), rtol=1e-3)
+    close(
+        jack.bias,
+        5 * (np.mean([exact(np.delete(t, rows)) for rows in np.split(t - 1, 6)]) - exact(t)),
+        rtol=1e-3,
+    )
 
 
 @pytest.mark.parametrize(

@@ -54,7 +54,7 @@ def curve_coords(
     s = len(terms.cosines)
     task, outputs = partial(_fit_terms, terms=terms), {"terms": Field((1 + 2 * s,))}
     found = engine.map_cells(task, panel, outputs, cell_bytes=8 * panel.rows * (8 + 2 * s))["terms"]
-    attrs = {"long_name": "level of the curve at the mean of its terms", "recipe": json.dumps(terms.recipe)}
+    attrs = {"long_name": "level of the curve at the centre of its terms", "recipe": json.dumps(terms.recipe)}
     coords = {"curve_level": layout.variable(found[0, ...], attrs=attrs)}
     if level_draws is not None:
         coords["curve_level_draws"] = layout.variable(

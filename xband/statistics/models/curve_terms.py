@@ -28,7 +28,7 @@ def waves(calendar: Calendar) -> Floats:
 
 @dataclass(frozen=True, eq=False)
 class CurveTerms:
-    """The level is the curve at the mean of its terms, where its error is least tied to theirs."""
+    """The level is the curve at the centre of its terms, where its error is least tied to theirs."""
 
     estimator: Any  # the estimands, and then the level
     fitter: Any  # the level, and then the seasonal terms
@@ -39,10 +39,13 @@ class CurveTerms:
     def of(cls, spec: Trend | Regression, source: Source, estimator: Any) -> "CurveTerms":
         labels = [str(label) for label in estimator.estimands.labels]
         design, axis = estimator.design, source.axis
-        centres = np.nanmean(columns_of(spec, source, labels), axis=0)
+        columns = columns_of(spec, source, labels)
+        means = np.nanmean(columns, axis=0)
+        # The middle of a record is the same whether its gaps are NaN or absent.
+        centres = (columns[0] + columns[-1]) / 2 if isinstance(spec, Trend) else means
         recipe: dict[str, Any] = {"centres": dict(zip(labels, centres.tolist(), strict=True))}
         recipe |= {"spec": signature_of(spec), "unit": axis.unit}
-        level = np.eye(1, design.shape[1])
+        level = np.eye(1, design.shape[1]) + (centres - means) @ estimator.contrasts
         seasonal = design[:, 2 if isinstance(spec, Trend) else len(labels) :]
         # Turned so that each term has one frequency, at which the noise has one strength.
         lagged = seasonal[1:].T @ seasonal[:-1] / len(seasonal)
