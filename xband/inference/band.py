@@ -1,7 +1,7 @@
 """What every band has in common: the question, its families, and the fields of the answer."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
@@ -92,27 +92,21 @@ def maxima_p_value(sorted_maxima: Floats, observed: Floats) -> Floats:
 
 @dataclass(frozen=True)
 class Scale:
-    """The scale on which a band is symmetric: a link for all estimands or for each, then a bend by cell.
+    """The scale on which a band is symmetric: a link, then a bend by cell.
 
     An infinite bend puts the estimate at that end of the scale, as for a ratio with no events. The estimate
     that is given then stands in for it on the other side, where offsets are not bent. A bend with three axes
     is a table of ``numerics.warp``.
     """
 
-    links: Link | Sequence[Link | None] | None = None
+    link: Link | None = None
     bend: Floats | None = None
 
     def forward(self, values: Floats) -> Floats:
-        return self._apply(0, values)
+        return values if self.link is None else self.link.forward(values)
 
     def inverse(self, values: Floats) -> Floats:
-        return self._apply(1, values)
-
-    def _apply(self, direction: int, values: Floats) -> Floats:
-        if self.links is None or isinstance(self.links, Link):
-            return values if self.links is None else self.links[direction](values)
-        pairs = zip(self.links, np.moveaxis(values, -2, 0), strict=True)
-        return np.stack([row if link is None else link[direction](row) for link, row in pairs], axis=-2)
+        return values if self.link is None else self.link.inverse(values)
 
     def natural(self, estimate: Floats) -> Floats:
         if self.bend is None or self.bend.ndim == 3:
