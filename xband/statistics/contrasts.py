@@ -1,15 +1,18 @@
 """Differences and ratios between the means of groups of rows."""
 
 from dataclasses import dataclass, replace
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
-from xband.protocols import Argument, Estimands, Estimator, Floats, Ints, Linearization, Source
+from xband.protocols import Argument, Bools, Estimands, Estimator, Floats, Ints, Linearization, Source
 from xband.statistics.least_squares import LeastSquares
 from xband.statistics.links import LOG
 from xband.statistics.mean import GroupMeans
 from xband.statistics.season import SeasonChoice, check_season, seasonal_cycle
+
+# One event, with this error in its log, has about the exact upper limits of none: 3.9 for 3.7 at 97.5%.
+EVENTLESS_ERROR = 0.7
 
 
 @dataclass(frozen=True, eq=False)
@@ -64,8 +67,7 @@ class Ratio:
     """The mean of each group over the mean of a reference group: a risk ratio, if the data are 0 or 1.
 
     Limits are set on the log scale, and so is ``std_error``. They lean as the likelihood does when events
-    are few. A group with no events gives a ratio of zero or infinity, and one finite limit: that of a single
-    event. The null is 1.
+    are few. A group with no events gives a ratio of zero or infinity, and one finite limit. The null is 1.
 
     Parameters
     ----------
@@ -94,12 +96,7 @@ class Ratio:
         )
 
 
-class _Grouping(NamedTuple):
-    codes: Ints
-    labels: list[str]
-
-
-def _reference_first(source: Source, groups: Argument, reference: Any) -> _Grouping:
+def _reference_first(source: Source, groups: Argument, reference: Any) -> tuple[Ints, list[str]]:
     _, codes, labels = source.groups(groups, "groups")
     known = list(np.asarray(labels).tolist() if labels.dtype.kind not in "mM" else labels)
     if len(known) < 2:
@@ -115,7 +112,7 @@ def _reference_first(source: Source, groups: Argument, reference: Any) -> _Group
         raise ValueError(f"reference={reference!r} is not a label of groups; choose from {known}.")
     first = 0 if reference is None else known.index(reference)
     order = [first, *(i for i in range(len(known)) if i != first)]
-    return _Grouping(np.where(codes >= 0, np.argsort(order)[codes], -1), [str(known[i]) for i in order])
+    return np.where(codes >= 0, np.argsort(order)[codes], -1), [str(known[i]) for i in order]
 
 
 def _estimands(kind: str, labels: list[str], units: str) -> Estimands:
@@ -181,10 +178,11 @@ class GroupRatios(Estimator):
         return self.means.fitted(values)
 
     def linearize(self, values: Floats) -> Linearization:
-        ratios = self.estimate(values)
-        groups = self.means.linearize(self._with_one_event(values[0])[None])
-        means = np.where(groups.estimate > 0, groups.estimate, np.nan)
-        relative = np.nan_to_num(groups.weights / means[:, None])
+        own = self.means.estimate(values)
+        ratios = _over_reference(own)
+        groups = self.means.linearize(self._with_one_event(values[0], own == 0)[None])
+        means = np.where(groups.estimate != 0, np.abs(groups.estimate), np.nan)
+        relative = np.nan_to_num(groups.weights * (np.where(own == 0, EVENTLESS_ERROR, 1.0) / means)[:, None])
 
         # The log of a mean leans with the skewness of its values, and against the curve of the log.
         influence = relative * np.nan_to_num(groups.residuals)
@@ -201,9 +199,8 @@ class GroupRatios(Estimator):
         )
         return _with_group_variances(linear, self.means.codes)
 
-    def _with_one_event(self, y: Floats) -> Floats:
+    def _with_one_event(self, y: Floats, eventless: Bools) -> Floats:
         """Give each group that has no events one, of the cell's typical size, in its middle row."""
-        eventless = self.means.estimate(y[None]) == 0
         if not eventless.any():
             return y
         y = y.copy()

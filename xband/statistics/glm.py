@@ -13,6 +13,8 @@ from xband.statistics.least_squares import ROUNDING, grams, solve_contrasts
 FAMILIES = ("gaussian", "poisson", "binomial")
 # A contrast that still moves this much, on the scale of the link, in Newton's last step has no finite fit.
 DIVERGING = 0.02
+# With about this few rows, doubt about the dispersion puts the limits beyond the reach of a cubic expansion.
+FEW_ROWS = 25
 
 
 def expected(family: str, linear: Floats, exposure: Floats | float = 1.0) -> Floats:
@@ -172,6 +174,7 @@ class GeneralisedLinear(Estimator):
         residuals = np.where(used, raw / np.where(spread > 0, spread, 1.0), np.nan)
         # A third of the likelihood's third derivative: the lean of the profile interval when events are few.
         bend = -((leverage**3) @ (variance * slope)) / (3 * (leverage**2 @ variance) ** 2)
+        bend *= used.sum() ** 2 / (used.sum() ** 2 + FEW_ROWS**2)
         return estimate + 0 * solved.sum(axis=1), residuals, leverage * spread, np.nan_to_num(bend)
 
 

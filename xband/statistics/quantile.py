@@ -5,13 +5,12 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+import scipy
 
+from xband.numerics.warp import KNOTS
 from xband.protocols import Estimands, Estimator, Floats, Ints, Linearization, Source
 
-# The slope of the quantile function is read this many binomial standard errors either side of the quantile.
-WINDOW = 3.0
-# The log of the ratio between the window's two halves is trusted up to this size.
-MOST_SKEW = 1.0
+TAIL = 5  # values that tell how fast a tail falls
 
 
 def checked_numbers(name: str, value: Any, example: str) -> Floats:
@@ -27,6 +26,9 @@ def checked_numbers(name: str, value: Any, example: str) -> Floats:
 @dataclass(frozen=True, eq=False)
 class Quantile:
     """Quantiles by linear interpolation, as ``numpy.quantile`` gives them.
+
+    Limits are read off the sorted values, so they follow skewness, bounds and ties. A limit that needs more
+    values than there are extends the tail as an exponential one.
 
     Parameters
     ----------
@@ -98,18 +100,37 @@ class Quantiles(Estimator):
         exceedance = np.sign(y - estimate[:, None]) / 2
         residuals = exceedance - np.nansum(exceedance, axis=1, keepdims=True) / counts
 
-        window = np.minimum(WINDOW * np.sqrt(q * (1 - q) / counts), np.minimum(q, 1 - q))
-        down = estimate - _interpolated(ordered, counts, q - window)
-        up = _interpolated(ordered, counts, q + window) - estimate
-        # Where ties fill the window, the way to the nearest other value sets the scale.
-        if (tied := up + down == 0).any():
-            distance = np.abs(y - estimate[:, None])
-            up = np.where(tied, np.min(distance, axis=1, initial=np.inf, where=distance > 0) / 2, up)
-            down = np.where(tied, up, down)
-        half = np.where(np.isfinite(up), (up + down) / 2, 1.0)
-        skew = np.clip(np.nan_to_num(np.log(up / down)), -MOST_SKEW, MOST_SKEW)
-        weights = ~np.isnan(y) * (half / window / counts)[:, None]
-        # The window's width is a sum of 2 n window spacings, each about exponential.
-        return Linearization(
-            estimate, residuals, weights, dof=np.maximum(2 * counts * window, 1), bend=skew / half
+        # Woodruff's method: limits for the share of values below, read off the sorted values.
+        offsets = _at_knots(ordered, counts, self.q) - estimate
+        offsets = np.where(KNOTS[:, None, None] * offsets > 0, offsets, 0.0)
+        # The standard error is the slope of that map, over the narrowest window that is not all ties.
+        middle = len(KNOTS) // 2
+        slopes = (offsets[middle + 2 :] - offsets[middle - 2 :: -1]) / (2 * KNOTS[middle + 2 :, None, None])
+        error = np.take_along_axis(slopes, (slopes > 0).argmax(axis=0)[None], axis=0)[0]
+        error = np.where(
+            error > 0, error, np.nan_to_num(np.fmax.reduce(np.abs(y - estimate[:, None]), 1)) / counts
         )
+        weights = ~np.isnan(y) * (error / np.sqrt(counts * q * (1 - q)))[:, None]
+        return Linearization(estimate, residuals, weights, bend=np.concatenate([error[None], offsets]))
+
+
+def _at_knots(ordered: Floats, counts: Ints, q: Floats) -> Floats:
+    """(knots, e, k) quantiles at the shares that lie ``KNOTS`` binomial standard errors from ``q``."""
+    sizes, size_of = np.unique(counts, return_inverse=True)
+    # On the scale of the beta(1/3, 1/3) distribution function, the binomial likelihood is nearly normal.
+    q, knots = q[:, None], KNOTS[:, None, None]
+    step = (q * (1 - q)) ** (-1 / 6) / (scipy.special.beta(1 / 3, 1 / 3) * np.sqrt(sizes))
+    moved = np.clip(scipy.special.betainc(1 / 3, 1 / 3, q) + knots * step, 0, 1)
+    share = scipy.special.betaincinv(1 / 3, 1 / 3, moved)[..., size_of]
+    inside = _interpolated(
+        ordered, counts, np.clip((share * (counts + 1) - 1) / np.maximum(counts - 1, 1), 0, 1)
+    )
+
+    # Past the outermost value the tail is taken as exponential, with the mean excess of the last few.
+    cells, few = np.arange(len(ordered)), np.minimum(np.arange(TAIL + 1)[:, None], counts - 1)
+    ends = ordered[cells, np.where(knots < 0, few, counts - 1 - few)]
+    excess = ends[:, :-1].mean(axis=1, keepdims=True) - ends[:, -1:]
+    beyond = np.where(knots < 0, share, 1 - share) * (counts + 1)
+    return inside + (ends[:, :1] != ends[:, 1:2]) * excess * -np.log(
+        np.clip(beyond, np.exp(-np.abs(knots)), 1)
+    )

@@ -12,10 +12,13 @@ from xband.protocols import Argument, Estimands, Estimator, Floats, Linearizatio
 from xband.statistics.least_squares import LeastSquares
 from xband.statistics.predictors import EPOCH, is_sample_dates, numeric_column
 from xband.statistics.quantile import checked_numbers
+from xband.statistics.theil_sen import centred_ranks
 
 LEAST_MAXIMA = 10
 # The band agrees with the profile likelihood at this many standard errors, between a 95% interval and a band.
 PROFILE_AT = 2.2
+# Ranks of the influence understate how extremes cluster in time, and ranks of the values overstate it.
+OWN_SHARE = 0.27
 
 
 @dataclass(frozen=True, eq=False)
@@ -104,6 +107,14 @@ class _Standardised(NamedTuple):
     spread: Floats  # (k,)
 
 
+def _normal_scores(values: Floats, present: Floats) -> Floats:
+    """Along the rows of (..., n, k) values. Ties share a score, or they would look like a trend."""
+    ranks = np.apply_along_axis(centred_ranks, -2, np.where(present > 0, values, np.inf))
+    return np.where(
+        present > 0, scipy.special.ndtri((ranks + len(present)) / 2 / present.sum(axis=0)), np.nan
+    )
+
+
 @dataclass(frozen=True, eq=False, kw_only=True)
 class GevLevels(Estimator):
     reduced: Floats  # the Gumbel variate of each period
@@ -162,11 +173,10 @@ class GevLevels(Estimator):
         present = data.present.T
         count = present.sum(axis=0)
         # A few maxima dominate the influence, and would make its variance erratic. The likelihood gives the
-        # size of the error; normal scores of the influence only tell how rows and cells move together.
-        ranks = (
-            np.where(present > 0, influence, np.inf).round(12).argsort(axis=1, kind="stable").argsort(axis=1)
+        # size of the error, and normal scores only tell how rows and cells move together.
+        scores = (1 - OWN_SHARE) * _normal_scores(influence, present) + OWN_SHARE * _normal_scores(
+            data.y.T, present
         )
-        scores = np.where(present > 0, scipy.special.ndtri((ranks + 0.5) / count), np.nan)
         scores /= np.sqrt(np.nansum(scores**2, axis=1, keepdims=True) / (count - 1))
         return Linearization(
             np.where(np.isfinite(error * bend), self._levels(data, fits)[0], np.nan),

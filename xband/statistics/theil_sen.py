@@ -115,7 +115,7 @@ class _Series(NamedTuple):
         return walk_pairs(first[order], second[order], slopes[order], by_row, self.pair_weight(weights) / 2)
 
 
-def _centred_ranks(values: Floats, tolerance: float = 0.0) -> Floats:
+def centred_ranks(values: Floats, tolerance: float = 0.0) -> Floats:
     """How many values lie below each, less how many lie above."""
     ordered = np.sort(values)
     below, not_above = (
@@ -174,6 +174,6 @@ class MedianSlope(Estimator):
             ones, window = np.ones(len(t)), WINDOW * cell.rough_error(slope)
             passed = weight_below(t, y, ones, slope + window) - weight_below(t, y, ones, slope - window)
             rounding = ROUNDING * np.abs(values[0, rows, k]).max()
-            residuals[0, rows, k] = _centred_ranks(y - slope * t, rounding) / len(t)
-            weights[0, rows, k] = _centred_ranks(t) * window / max(passed, 1.0)
+            residuals[0, rows, k] = centred_ranks(y - slope * t, rounding) / len(t)
+            weights[0, rows, k] = centred_ranks(t) * window / max(passed, 1.0)
         return Linearization(estimate, residuals, weights, self.line.design.shape[1], slow_terms=2)
