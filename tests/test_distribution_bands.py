@@ -132,6 +132,21 @@ def test_order_chunks_and_blocks_do_not_matter(call, dependence):
     assert_same(lazy.compute(), expected)
 
 
+def test_a_large_lazy_family_is_read_twice_rather_than_kept():
+    reads = []
+
+    def read(chunk):
+        reads.append(chunk.shape)
+        return chunk
+
+    data = uniform(100, 200)
+    lazy = data.copy(data=data.chunk(model=20).data.map_blocks(read, meta=np.empty((0, 0))))
+    with xb.set_options(block_bytes=16_000):
+        band = xb.quantile_bands(lazy, 0.5, over=...)
+    assert_same(band.compute(), xb.quantile_bands(data, 0.5, over=...))
+    assert len(reads) == 20
+
+
 def test_an_absent_stamp_is_a_gap():
     data = field(n=120, freq="MS")
     gappy = data.where(data["time.year"] != 1953)
