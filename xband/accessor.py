@@ -16,6 +16,7 @@ from xband.api.fit import fit
 from xband.api.influence_bands import influence_bands
 from xband.api.interval import interval, interval_error
 from xband.api.jackknife import jackknife
+from xband.api.predict import predict
 from xband.api.significance import exceedance, fdr, field_significance
 from xband.api.transform import transform
 from xband.plot import plot
@@ -55,6 +56,7 @@ class XbandAccessor:
     interval_error = _method(interval_error)
     jackknife = _method(jackknife)
     plot = _method(plot)
+    predict = _method(predict)
     quantile_bands = _method(quantile_bands)
     transform = _method(transform)
     tuning_bands = _method(tuning_bands)

@@ -153,7 +153,9 @@ class Linearization:
     terms: int = 1  # parameters fitted, each of which costs the residuals a degree of freedom
     slow_terms: int = 1  # those of them that are smooth in time: 1 for a mean, 2 for a line
     dof: Floats | None = None  # (e, k) degrees of freedom of a noisy factor in the weights, such as a density
-    bend: Floats | None = None  # (e, k) asymmetry: an offset h from the estimate becomes expm1(bend h) / bend
+    # (e, k) asymmetry: an offset h from the estimate becomes expm1(bend h) / bend. If infinite, the estimate
+    # lies at that end of the scale. It may also be a table of offsets; see numerics/warp.py.
+    bend: Floats | None = None
     details: Floats | None = None  # (len(Estimator.details), k)
 
 

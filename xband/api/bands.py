@@ -10,7 +10,8 @@ from xband.api.multiplier_bands import independent_bands
 from xband.api.resampled_bands import resampled_bands
 from xband.api.schemes import sample_dims
 from xband.inference.band import check_replicates
-from xband.inference.serial import NoiseModel, SerialBands
+from xband.inference.resampling.empirical import noise_model
+from xband.inference.serial import SerialBands
 from xband.labels.band_result import band_dataset
 from xband.labels.source import LabelledSource
 from xband.labels.variables import Data, Dims, Over
@@ -102,22 +103,24 @@ def bands(
     estimator = as_statistic(statistic).bind(source)
     call: dict[str, Any] = {"over": over, "level": level, "side": side, "null": null}
     call |= {"replicates": replicates, "seed": seed}
-    if scheme is not None or method != "auto" or not isinstance(estimator, Linearizable):
+    independent = cluster is not None or dependence == "independent"
+    if scheme is not None or method != "auto" or (independent and not isinstance(estimator, Linearizable)):
         return resampled_bands(
             source, estimator, dependence=dependence, cluster=cluster, scheme=scheme, method=method, **call
         )
-    if cluster is not None or dependence == "independent":
+    if independent:
         return independent_bands(source, estimator, cluster=cluster, **call)
 
     panel, layout = source.unpack(estimator.estimands, over)
     question = question_for(layout, level, side)
     lone = panel.members == 1 and (len(estimator.estimands) == 1 or not question.joint_estimands)
-    serial = SerialBands(NoiseModel.along(source.axis, estimator), question, replicates, seed, lone=lone)
+    model = noise_model(source.axis, estimator)
+    serial = SerialBands(model, question, replicates, seed, lone=lone)
     return band_dataset(
         layout,
         engine.map_families(serial, with_null(panel, layout, null, estimator.null)),
-        linked=estimator.link is not None,
-        details=estimator.details,
+        linked=model.estimator.link is not None,
+        details=model.estimator.details,
         method="spectral",
         dependence="serial",
         multipliers="normal",

@@ -75,7 +75,9 @@ def days_since(index: pd.Index, origin: Any) -> Floats:
     """Days from ``origin``, a date of the same calendar, to each date."""
     if isinstance(index, xr.CFTimeIndex):
         return np.array([(date - origin) / datetime.timedelta(days=1) for date in index.values])
-    return np.asarray((index - origin) / pd.Timedelta(days=1), np.float64)
+    return np.asarray(
+        (index.as_unit("us") - pd.Timestamp(origin).as_unit("us")) / np.timedelta64(1, "D"), np.float64
+    )
 
 
 def sorted_axis(name: str, index: pd.Index, units: str | None) -> Axis:

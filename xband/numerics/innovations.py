@@ -70,8 +70,10 @@ def describe(
                 felt += square * shocks[t] * shocks[t]
                 raw += square * x[t] * x[t]
             thin = min(max(w4 / (w2 * w2) - 1 / m, 0.0), 0.5)
-            ratio[e, i] = felt * m / (w2 * second) / (1 - thin) if raw > 1e-24 * w2 * energy / m else 0.0
-            spread[e, i] = thin / (1 - thin)
+            # Few rows tell their own variance poorly, so a low one is drawn towards that of all rows.
+            own, spread[e, i] = felt * m / (w2 * second) / (1 - thin), thin
+            raised = max(own, (own * (1 - thin) + 2 * thin) / (1 + thin))
+            ratio[e, i] = raised if raw > 1e-24 * w2 * energy / m else 0.0
             lopsided[e, i] = w3 / w2**1.5
             carried = 0.0  # a shock also acts through the later rows that it persists into
             for t in range(m - 1, -1, -1):

@@ -11,7 +11,7 @@ import numpy as np
 from xband.numerics.jit import kernel
 from xband.protocols import Floats
 
-MOST_SPREAD = 1.0
+MOST_SPREAD = 0.4
 # A mixture and the t that stands for it agree at the two-sided tail probabilities 0.1 and 0.001.
 INNER, OUTER = 1.6448536269514722, 3.2905267314918945
 STEEPEST = 1.2  # skewness stretches a tail by at most the exponential of this

@@ -1,5 +1,6 @@
 """Means: plain, weighted, and by group."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
@@ -94,6 +95,12 @@ class GroupMeans(Estimator):
             share[rows] = weights[rows] / np.where(total > 0, total, 1.0)
         residuals = clean_residuals(y, np.nan_to_num(means)[self.codes], np.sign(weights))
         return Linearization(means, residuals[None], shares, terms=len(means))
+
+    def summed(self, values: Floats, total: Callable[[Floats], Floats]) -> Floats:
+        y, own = self._observed(values)
+        sums = total(y if self.weights is None and len(values) == 1 else y * own)
+        sums /= total(own)
+        return sums[:, None]
 
     def reweighted(self, values: Floats, weights: Floats) -> Floats:
         y, own = self._observed(values)

@@ -138,11 +138,9 @@ class NoiseModel:
 
     def fit(self, block: Block, prior: Prior | None = None) -> NoiseFit:
         """``prior`` is for the block's own families, or for one family that holds all its cells."""
-        from xband.numerics.tails import MOST_SPREAD
-
         screened = screen(block.read())
         shape = (len(self.estimator.estimands), block.cells)
-        std_error, spread, doubt, skew = np.full((4, *shape), np.nan)
+        std_error, spread, extra, doubt, skew = np.full((5, *shape), np.nan)
         curves, status = np.zeros((*shape, self.windows)), np.tile(screened.status, (shape[0], 1))
         if not screened.kept.any():
             nothing = np.full((len(self.estimator.details), block.cells), np.nan)
@@ -161,17 +159,20 @@ class NoiseModel:
                 spread[rows, at] = doubt[rows, at] + 1 / periodogram.dof.sum(axis=1)
             ratio, ratio_spread, lopsided, (own, with_feedback), curves[rows, cells] = found.description
             std_error[rows, cells] = np.hypot(std_error[rows, cells] * np.sqrt(ratio), found.imbalance)
-            spread[rows, cells] += ratio_spread
+            extra[rows, cells] = ratio_spread
             # A sample that missed the long tail looks less skewed than it is, and is the one that errs most.
             common = SKEW_ALLOWANCE * (prior.skewness[kind, family] if prior else with_feedback)
             skew[rows, cells] = lopsided * np.where(np.abs(own) > np.abs(common), own, common)
         if linear.dof is not None:
-            spread += screened.scatter(np.broadcast_to(1 / linear.dof, linear.estimate.shape))
+            extra += screened.scatter(np.broadcast_to(1 / linear.dof, linear.estimate.shape))
         status[(status == Status.OK) & ~(std_error > 0)] = Status.NO_VARIATION
         blank = status != Status.OK
         std_error[blank], curves[blank] = np.nan, 0.0
         bend, details = (a if a is None else screened.scatter(a) for a in (linear.bend, linear.details))
-        dof = 1 / np.minimum(spread, MOST_SPREAD)
+        # Separate doubts add up to a lighter tail than one doubt of their total size.
+        dof = 1 / np.minimum(spread + extra, np.maximum(spread, 1 / 3))
+        if bend is not None:
+            skew = np.zeros(shape)  # the statistic has allowed for it
         return NoiseFit(
             screened.scatter(linear.estimate), std_error, dof, doubt, skew, status, curves, bend, details
         )
