@@ -32,7 +32,7 @@ def growth(shape: float, reduced: float) -> tuple[float, float, float]:
 
 @kernel
 def _log_density(s: float, shape: float) -> tuple[float, float, float, float, float, float]:
-    """At a standardised value: the log density, then its derivatives in s, shape, s s, s shape, shape shape."""
+    """The log density of a standardised value, and its derivatives in s and the shape x: s, x, ss, sx, xx."""
     a = shape * s
     u_s = 1 / (1 + a)
     if abs(a) < SERIES_BELOW:

@@ -1,7 +1,7 @@
 """The median of the slopes between all pairs of rows.
 
-The slope of a pair is below s exactly when ``y - s t`` puts the pair out of time order. So a merge sort counts
-the slopes below s, and the slopes between two values are the swaps that lead from one order to the other.
+The slope of a pair is below s exactly when ``y - s t`` puts the pair out of time order. So a merge sort
+counts the slopes below s, and those between two values are the swaps that lead from one order to the other.
 Rows come sorted by time and then by value, so that a pair with one stamp is never out of order.
 """
 

@@ -60,4 +60,4 @@ class Spread(Estimator):
         relative = squares * (count / np.where(total > 0, total, 1.0))
         residuals = clean_residuals(relative, np.sign(total) * mask, mask)
         estimate = self.power * np.log(total / (count - 1))
-        return Linearization(estimate[None], residuals[None], (self.power * mask / count)[None], terms=2)
+        return Linearization(estimate[None], residuals[None], (self.power * mask / count)[None])

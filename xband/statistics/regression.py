@@ -132,10 +132,6 @@ class Regression:
             raise ValueError(f"The fit has the terms {labels}, but this regression has {list(columns)}.")
         return np.column_stack([columns[label] for label in labels]), exposure
 
-    def expected(self, linear: Floats, exposure: Floats) -> Floats:
-        """The mean, given the linear predictor."""
-        return glm.expected(self.family, linear, exposure)
-
 
 def linear_model(family: str, exposure: Floats | None, fields: int = 0, **parts: Any) -> Estimator:
     if family == "gaussian" and not fields:

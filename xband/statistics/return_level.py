@@ -14,6 +14,7 @@ from xband.statistics.predictors import EPOCH, is_sample_dates, numeric_column
 from xband.statistics.quantile import checked_numbers
 from xband.statistics.theil_sen import centred_ranks
 
+PARAMETERS = ("gev_location", "gev_scale", "gev_shape", "gev_slope")
 LEAST_MAXIMA = 10
 # The band agrees with the profile likelihood at this many standard errors, between a 95% interval and a band.
 PROFILE_AT = 2.2
@@ -75,12 +76,12 @@ class ReturnLevel:
             )
         periods = np.array(self.periods, ndmin=1)
         provenance: dict[str, Any] = {"statistic": "return_level"}
-        details, shift = ("gev_location", "gev_scale", "gev_shape"), np.zeros(source.rows)
+        shift = np.zeros(source.rows)
         if self.covariate is not None:
             column = source.column(self.covariate, "covariate")
             x = numeric_column(source, column, "covariate").values + EPOCH * is_sample_dates(source, column)
             provenance["at"] = float(x[~np.isnan(x)][-1] if self.at is None else self.at)
-            details, shift = (*details, "gev_slope"), x - provenance["at"]
+            shift = x - provenance["at"]
         estimands = Estimands(
             periods, dim="return_period", scalar=np.ndim(self.periods) == 0, long_name="return level of {}"
         )
@@ -89,7 +90,7 @@ class ReturnLevel:
         return GevLevels(
             estimands=estimands,
             null=None,
-            details=details,  # type: ignore[arg-type]
+            details=PARAMETERS[:3] if self.covariate is None else PARAMETERS,
             provenance=provenance,
             reduced=-np.log(-np.log1p(-1 / periods)),
             line=LeastSquares(estimands=estimands, design=design, contrasts=np.eye(2)),

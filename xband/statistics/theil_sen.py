@@ -92,7 +92,7 @@ class _Series(NamedTuple):
         apart = t[-lag:] - t[:lag]
         across = np.sort((y[-lag:] - y[:lag])[apart > 0] / apart[apart > 0])
         guess = across[len(across) // 2] if len(across) else 0.0
-        step, half = series.rough_error(guess), series.pair_weight(weights) / 2
+        step, half = series.rough_error(guess), float(series.pair_weight(weights)) / 2
         # The two middle slopes: they differ only if exactly half the weight lies below some value.
         middle, reached = [], -np.inf
         for target in half * (1 - 1e-14), half * (1 + 1e-14):
@@ -102,7 +102,7 @@ class _Series(NamedTuple):
                 passed = below + np.cumsum(masses[order])
                 reached = passed[-1] if len(order) else -np.inf
             middle.append(slopes[order[np.searchsorted(passed[:-1], target)]] if len(order) else guess)
-        return (middle[0] + middle[1]) / 2
+        return float(np.mean(middle))
 
     def medians(self, weights: Floats) -> Floats:
         from xband.numerics.pair_slopes import walk_pairs

@@ -51,6 +51,8 @@ class Trend:
         check_period(self.per)
         check_family(self.family, self.exposure)
         check_season(self.season)
+        if not isinstance(self.level, bool):
+            raise TypeError(f"level is True or False here. Give level={self.level!r} to bands or interval.")
 
     def bind(self, source: Source) -> Estimator:
         time, rate_unit = elapsed(source.axis, self.per)
@@ -92,7 +94,3 @@ class Trend:
             raise ValueError("A prediction needs the line's level too. Fit Trend(level=True).")
         columns = {"level": np.ones(source.rows), "trend": self._since_origin(source.axis)}
         return np.column_stack([columns[label] for label in labels]), exposure
-
-    def expected(self, linear: Floats, exposure: Floats) -> Floats:
-        """The mean, given the linear predictor."""
-        return glm.expected(self.family, linear, exposure)
