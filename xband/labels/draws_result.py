@@ -64,11 +64,6 @@ def unpack_draws(result: xr.Dataset, over: Over, units: str | None) -> tuple[Pan
     source = LabelledSource(draws, "replicate", name="result", sort=False)
     if "failed" in result.variables:
         failed = result["failed"].drop_vars("replicate", errors="ignore")
-        failed = (
-            failed.any([dim for dim in failed.dims if dim not in draws.dims])
-            if failed.ndim > draws.ndim
-            else failed
-        )
         if is_lazy(failed.data) or failed.values.any():
             source.channel(failed, "failed")
     if over is not ...:  # a dimension that was selected away is a family of one

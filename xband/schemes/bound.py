@@ -14,6 +14,10 @@ from xband.schemes.units import Units
 
 SHORTEST_SUMMED = 4
 
+# Gives the (b, f, n, k) new observations of some replicates. In memory the replicates lie beside the cells,
+# where an estimator can take them for more cells without a copy.
+Observer: TypeAlias = Callable[[range], Floats]
+
 
 @dataclass(frozen=True, eq=False)
 class Blocks:
@@ -96,8 +100,8 @@ class ResidualBlocks:
     blocks: Blocks
     multiplicative: bool
 
-    def observations(self, observed: Floats, fitted: Floats, replicates: range) -> Floats:
-        """(b, f, n, k) new values from (f, n, k) observed and fitted ones. Gaps stay gaps."""
+    def observer(self, observed: Floats, fitted: Floats) -> Observer:
+        """From (f, n, k) observed and fitted values. Gaps stay gaps."""
         units = self.blocks.units
         gaps = np.isnan(observed - fitted)
         residuals = observed - fitted
@@ -110,9 +114,16 @@ class ResidualBlocks:
         table = np.take_along_axis(units.table(), reading, axis=1)
         by_slot = np.moveaxis(residuals, 1, 0)[table]
         by_slot[table < 0] = np.nan
-        noise = nearest_filled(by_slot)[self.blocks.drawn(replicates)[:, units.codes], units.ranks]
-        noise, fitted = np.moveaxis(noise, 2, 1), np.where(gaps, np.nan, fitted)
-        return fitted * np.exp(noise) if self.multiplicative else fitted + noise
+        pool = np.moveaxis(nearest_filled(by_slot), 2, 0).reshape(len(fitted), table.size, -1)
+        pool, combine = (np.exp(pool), np.multiply) if self.multiplicative else (pool, np.add)
+        fitted = np.where(gaps, np.nan, fitted)
+
+        def observe(replicates: range) -> Floats:
+            drawn = self.blocks.drawn(replicates)[:, units.codes] * table.shape[1] + units.ranks
+            noise = np.take(pool, drawn.T, axis=1)
+            return combine(noise, fitted[:, :, None], out=noise).transpose(2, 0, 1, 3)
+
+        return observe
 
 
 @dataclass(frozen=True, eq=False)
@@ -121,9 +132,15 @@ class WildBlocks:
     stream: Stream
     kind: str
 
-    def observations(self, observed: Floats, fitted: Floats, replicates: range) -> Floats:
-        factors = multipliers(self.kind, self.stream, replicates, self.windows.count)
-        return fitted + factors[:, None, self.windows.codes, None] * (observed - fitted)
+    def observer(self, observed: Floats, fitted: Floats) -> Observer:
+        residuals = observed - fitted
+
+        def observe(replicates: range) -> Floats:
+            factors = multipliers(self.kind, self.stream, replicates, self.windows.count)
+            noise = np.multiply(factors.T[self.windows.codes, :, None], residuals[:, :, None], order="C")
+            return np.add(noise, fitted[:, :, None], out=noise).transpose(2, 0, 1, 3)
+
+        return observe
 
 
 @dataclass(frozen=True)

@@ -12,7 +12,7 @@ from xband.numerics.threads import spans
 from xband.protocols import Argument, Column, Estimands, Estimator, Floats, Ints, Source
 
 # Resamples are handed over in batches that stay in the processor's cache.
-BATCH_VALUES = 2**17
+BATCH_VALUES = 2**18
 
 
 @dataclass(frozen=True, eq=False)

@@ -31,7 +31,7 @@ def in_batches(function: Callable[[range], Replicates], replicates: range, each_
     batches = spans(len(replicates), options.current().block_bytes // each_bytes)
     if len(batches) == 1:
         return function(replicates)
-    parts = thread_map(function, [replicates[batch.start : batch.stop] for batch in batches])
+    parts = thread_map(function, [replicates[batch.start : batch.stop] for batch in batches], each_bytes)
     joined: list[Any] = [None if p[0] is None else np.concatenate(p) for p in zip(*parts, strict=True)]
     return Replicates(*joined)
 
@@ -102,9 +102,10 @@ class Evaluator:
 def as_cells(values: Floats, observations: Floats) -> Floats:
     """(c, n, b k) values in which every replicate of every cell is a cell of its own."""
     b, f, n, k = observations.shape
-    cells = np.empty((len(values), n, b, k))
-    cells[:f], cells[f:] = observations.transpose(1, 2, 0, 3), values[f:, :, None]
-    return cells.reshape(len(values), n, b * k)
+    cells = observations.transpose(1, 2, 0, 3)
+    if len(values) > f:
+        cells = np.concatenate([cells, np.repeat(values[f:, :, None], b, axis=2)])
+    return np.ascontiguousarray(cells).reshape(len(values), n, b * k)
 
 
 def from_cells(array: Floats, replicates: int) -> Floats:

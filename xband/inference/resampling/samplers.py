@@ -12,7 +12,7 @@ from xband.inference.resampling.evaluate import Evaluator, Replicates, in_batche
 from xband.inference.screening import Screened, screen
 from xband.inference.serial import NoiseModel
 from xband.protocols import Block, Floats, Ints, Linearizable, Outcome, Status
-from xband.schemes.bound import Blocks, Bound, DirichletWeights, Nested, Simulated
+from xband.schemes.bound import Blocks, Bound, DirichletWeights, Nested, Observer, Simulated
 from xband.schemes.streams import Stream
 
 
@@ -85,18 +85,19 @@ class SchemeSampler:
     def numbers(self, block: Block, cells: Ints) -> Ints:
         return block.constant("cell")[0, cells] if isinstance(self.scheme, Simulated) else cells
 
-    def observer(self, values: Floats, numbers: Ints) -> Callable[[range], Floats]:
-        """The (b, f, n, k) new observations of some replicates, for the schemes that make them."""
+    def observer(self, values: Floats, numbers: Ints) -> Observer:
+        """For the schemes that make new observations."""
         scheme: Any = self.scheme
         estimator, seed = self.evaluator.estimator, self.evaluator.seed
         if isinstance(scheme, Simulated):
             return lambda batch: estimator.simulate(values, numbers, batch, seed)
         fitted = estimator.fitted(values)
-        return lambda batch: scheme.observations(values[: len(fitted)], fitted, batch)
+        return scheme.observer(values[: len(fitted)], fitted)
 
     def _draw(self, values: Floats, numbers: Ints, replicates: range) -> Replicates:
         scheme, evaluator, each = self.scheme, self.evaluator, self.evaluator.replicate_bytes(values)
         if isinstance(scheme, Blocks | Nested):
+            each += 16 * scheme.units.count
             found = in_batches(lambda batch: evaluator.resampled(values, scheme, batch), replicates, each)
             return self._widen(found, values, replicates) if self.widened else found
         if isinstance(scheme, DirichletWeights):
