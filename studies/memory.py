@@ -95,7 +95,8 @@ def on_cluster(folder: Path, form: str, replicates: int) -> Figure:
     dask.config.set({"temporary-directory": str(folder)})
     cluster = LocalCluster(
         host="127.0.0.1",
-        dashboard_address=None,
+        dashboard_address="127.0.0.1:0",  # the scheduler's health page; None would take port 8787
+        scheduler_kwargs={"dashboard": False},
         n_workers=2,
         threads_per_worker=1,
         memory_limit=WORKER_BYTES,

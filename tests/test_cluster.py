@@ -21,26 +21,21 @@ SMALL_BLOCKS = {"block_bytes": 2000}  # so that a small input takes the paths of
 
 
 @pytest.fixture(scope="module")
-def cluster(tmp_path_factory):
+def client(tmp_path_factory):
     with (
         LocalCluster(
             host="127.0.0.1",
-            dashboard_address=None,
+            dashboard_address="127.0.0.1:0",  # the scheduler's health page; None would take port 8787
+            scheduler_kwargs={"dashboard": False},
             n_workers=2,
             threads_per_worker=1,
             processes=True,
             silence_logs=logging.CRITICAL,
             local_directory=tmp_path_factory.mktemp("workers"),
         ) as workers,
-        Client(workers, set_as_default=False) as client,
+        Client(workers) as client,
     ):
         yield client
-
-
-@pytest.fixture
-def client(cluster):
-    with cluster.as_current(), dask.config.set(scheduler=cluster):
-        yield cluster
 
 
 @pytest.mark.parametrize("name", CALLS)
@@ -96,6 +91,6 @@ def test_a_worker_killed_in_mid_run_changes_nothing(client, tmp_path, chunks):
     with xb.set_options(**SMALL_BLOCKS):
         lazy = xb.bands(data.chunk(chunks), xb.OfMeans(fragile), seed=0)
     assert_same(lazy.compute(), xb.bands(data, xb.OfMeans(fragile), seed=0))
-    client.wait_for_workers(2)
+    client.wait_for_workers(2, timeout=120)
     assert died.exists()
     assert before - set(client.run(os.getpid).values())

@@ -80,7 +80,7 @@ class _Broadcast:
 
 
 def _from_memory(array: Array, sizes: Sequence[int]) -> Array:
-    """Chunks that are data, not tasks: Dask may leave a small task for last, while large chunks wait for it."""
+    """Chunks that are data, not tasks: Dask may leave a small task for last while large chunks wait."""
     name = f"xband-memory-{uuid.uuid4().hex}"
     chunks = [
         [min(size, total - at) for at in range(0, total, size)]
