@@ -21,7 +21,7 @@ STEP_TOLERANCE = 1e-11
 NUDGE = 2.0**-24
 # A function that does not broadcast often hides an adaptive solver, whose noise needs a longer difference.
 COARSE_NUDGE = 2.0**-19
-COLD, WARM = 1e-3, 1e-7  # the first damping, from a guess and from a fit to similar data
+COLD, WARM = 3e-3, 1e-7  # the first damping, from a guess and from a fit to similar data
 
 
 class Solution(NamedTuple):
@@ -85,7 +85,7 @@ class Optimiser:
             "size": sizes,
             "damping": np.full(m, COLD if first is None else WARM),
             "growth": np.full(m, 2.0),
-            "metric": local["effect"].copy(),
+            "metric": _metric(local["effect"], start, sizes) if first is None else local["effect"].copy(),
             "obstacle": np.zeros(m, np.int8),  # why the last step that failed did so
         }
         usable = np.isfinite(local["loss"]) & ~few
@@ -95,8 +95,7 @@ class Optimiser:
             if not len(sample):
                 break
             point = state["point"]
-            room = self.lower - point, self.upper - point
-            step, gain = self.loss.propose(local, state["damping"], state["metric"], *room)
+            step, gain = self._propose(state, local)
             small = np.abs(gain) <= GAIN_TOLERANCE * local["scale"]
             still = (np.abs(step) <= STEP_TOLERANCE * np.abs(point)).all(axis=1)
             done = small | still | (iteration == self.max_iterations)
@@ -117,6 +116,22 @@ class Optimiser:
         result.parameters[failed], result.noise[failed], result.loss[failed] = np.nan, np.nan, np.inf
         return result
 
+    def _propose(self, state: Local, local: Local) -> tuple[Floats, Floats]:
+        """A step that only damping makes small is no sign of a minimum, so it is proposed again without."""
+        room = self.lower - state["point"], self.upper - state["point"]
+        step, gain = self.loss.propose(local, state["damping"], state["metric"], *room)
+        damped = (state["damping"][:, None] * state["metric"] > WARM * local["effect"]).any(axis=1)
+        again = damped & (state["growth"] == 2) & (gain <= ROUNDING_GAIN * local["scale"])
+        if again.any():
+            state["damping"][again], state["metric"][again] = WARM / 10, local["effect"][again]
+            step[again], gain[again] = self.loss.propose(
+                _kept(local, again),
+                state["damping"][again],
+                state["metric"][again],
+                *(end[again] for end in room),
+            )
+        return step, gain
+
     def _try(self, sample: Sample, state: Local, local: Local, step: Floats, gain: Floats) -> Local:
         """Take the steps that lower the loss, and adjust the damping by Nielsen's rule."""
         trial = np.clip(state["point"] + step, self.lower, self.upper)
@@ -125,8 +140,8 @@ class Optimiser:
         )
         tried = self.loss.local(sample, stencil.curves, stencil.nudges)
         fall, finite = local["loss"] - tried["loss"], np.isfinite(tried["loss"])
-        # A leap to where a parameter has lost all effect lands on a plateau, from which there is no return.
-        stranded = (tried["effect"] < 1e-12 * local["effect"]).all(axis=1) & (tried["loss"] != 0)
+        # A leap to where a parameter has lost its effect lands on a plateau, from which there is no return.
+        stranded = (tried["effect"] < 1e-5 * local["effect"]).any(axis=1) & (tried["loss"] != 0)
         better = finite & (fall > 0) & (gain > 0) & ~stranded
         eased = np.maximum(0.1, 1 - (2 * np.minimum(fall / gain, 1) - 1) ** 3)
         raised = np.maximum(state["damping"], COLD / 10) * state["growth"]
@@ -204,6 +219,12 @@ class Optimiser:
         converged = found.status > 0 and found.jac.any(axis=0).all()
         point = np.clip(found.x * sizes, self.lower, self.upper)
         return Outcome.CONVERGED if converged else Outcome.NOT_CONVERGED, (point, found.cost * unit**2)
+
+
+def _metric(effect: Floats, start: Floats, sizes: Floats) -> Floats:
+    """What damping charges for a step. A parameter with little effect at a guess must not run away for free."""
+    squares = np.maximum(np.abs(start), sizes) ** 2
+    return np.maximum(effect, (effect * squares).max(axis=1, keepdims=True) / squares)
 
 
 def _unsolved(m: int, p: int, q: int) -> Solution:
