@@ -25,5 +25,3 @@ if __name__ == "__main__":
         half = float((band.upper - band.estimate).median())
         ratio, found = half_width_ratio(part), int(band.significant.sum())
         print(f"| {'-'.join(window)} | {half:.3f} | {ratio:.2f} | {found} |")
-            f"| {'-'.join(window)} | {half:.3f} | {half_width_ratio(part):.2f} | {int(band.significant.sum())} |"
-        )

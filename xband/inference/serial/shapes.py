@@ -49,7 +49,7 @@ def _plausibility(phi: float) -> float:
 def _shapes(length: int, stamps: int) -> Iterator[tuple[str, float, Floats]]:
     """Each shape's kind, its weight within that kind, and the variances of its cosine coefficients."""
     lag, to_variances = np.arange(length), cosine_variances(length)
-    wave = np.exp(1j * np.pi * lag / length)
+    wave, turn = np.exp(1j * np.pi * lag / length), np.exp(1j * np.pi * lag / stamps)
 
     @functools.cache
     def red(phi: float) -> Floats:
@@ -57,7 +57,12 @@ def _shapes(length: int, stamps: int) -> Iterator[tuple[str, float, Floats]]:
 
     yield "white", 1.0, red(0.0)
     for phi in _persistences(-1.0, 2.8, 0.1):
-        yield "red", _plausibility(phi), red(phi)
+        weight = _plausibility(phi) / (2 if phi > 0.05 else 1)
+        yield "red", weight, red(phi)
+        if phi > 0.05:
+            # The slowest cosines of a longer AR(1) series fall off more steeply than a whole short one's.
+            steeper = np.abs((1 - phi * wave) / (1 - phi ** (length / stamps) * turn)) ** 2
+            yield "red", weight, red(phi) * steeper
     for phi, theta in itertools.product(_persistences(-0.15, 2.1, 0.15), (0.2, 0.4, 0.6, 0.85)):
         yield "smoothed", _plausibility(phi) ** 4, red(phi) * np.abs(1 + theta * wave) ** 2
     for phi, theta in itertools.product((-0.3, 0.0, 0.3), (-0.4, -0.6, -0.8)):
@@ -66,7 +71,6 @@ def _shapes(length: int, stamps: int) -> Iterator[tuple[str, float, Floats]]:
         spectrum = np.abs(1 - phi * (1 - second) * wave - second * wave**2) ** -2
         yield "cyclic", _plausibility(phi) * (1 + second), spectrum
     for period, echo, phi in itertools.product((7, 12), (0.2, 0.35, 0.5, 0.7), (0.0, 0.3, 0.6)):
-        turn = np.exp(1j * np.pi * lag / stamps)
         yield "echo", 1 - echo, np.abs((1 - echo * turn**period) * (1 - phi * turn)) ** -2
     for slow, fast in itertools.product(_persistences(0.6, 2.7, 0.3), (0.0, 0.3, 0.6)):
         memory, fast_memory = (1 + slow) / (1 - slow), (1 + fast) / (1 - fast)
