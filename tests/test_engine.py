@@ -155,6 +155,16 @@ def test_a_large_input_is_never_held_whole(chunks, passes, edit):
     assert archive.most_held <= 3
 
 
+def test_a_pass_that_waits_for_a_lazy_constant_reads_again():
+    archive = Archive((40, 40, 20), (-1, 2, -1))
+    mean = archive.array.mean()
+    panel = engine.Panel((archive.array,), {"offset": da.broadcast_to(mean, (1, 40, 20))}).after(mean)
+    with xb.set_options(block_bytes=10_000), dask.config.set(scheduler="synchronous"):
+        offsets = engine.map_cells(lambda b: {"x": b.constant("offset")}, panel, {"x": Field()}, cell_bytes=1)
+        np.testing.assert_allclose(offsets["x"], archive.values.mean())
+    assert archive.most_held <= 3
+
+
 @pytest.mark.parametrize("chunks", [(-1, 2, -1), (2, -1, -1)], ids=["by cell", "by time"])
 @pytest.mark.parametrize("scheme", [None, xb.BlockBootstrap(3)], ids=["default", "blocks"])
 def test_draws_stream_into_their_interval(chunks, scheme):

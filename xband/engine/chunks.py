@@ -29,7 +29,7 @@ def on_grid(panel: Panel, grid: Grid, shared: Sequence[Array] = (), others: Sequ
     The ``shared`` values come from an earlier pass over the channels.
     """
     constants = {name: _rechunk(array, grid) for name, array in panel.constants.items()}
-    again = []
+    shared, again = [*shared, *panel.earlier], []
     if shared:
         again = [
             i for i, array in enumerate(panel.channels) if _is_large(array) and not _crossed_axes(array, grid)
@@ -38,7 +38,9 @@ def on_grid(panel: Panel, grid: Grid, shared: Sequence[Array] = (), others: Sequ
     # A chunk that is read before its task has all its other inputs would wait in memory.
     first = [*shared, *others, *constants.values(), *channels.values()]
     channels |= {i: _rechunk(reread(panel.channels[i], first), grid) for i in again}
-    return replace(panel, channels=tuple(channels[i] for i in sorted(channels)), constants=constants)
+    return replace(
+        panel, channels=tuple(channels[i] for i in sorted(channels)), constants=constants, earlier=()
+    )
 
 
 def _is_large(array: Array) -> bool:

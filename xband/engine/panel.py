@@ -60,6 +60,7 @@ class Panel:
     row_axes: int = 1
     joint_axes: int = 0  # this many trailing cell axes run within a family
     order: Ints | None = None  # the rows in time order, if they are not stored so
+    earlier: tuple[Array, ...] = ()  # see ``after``
 
     @property
     def lazy(self) -> bool:
@@ -112,6 +113,10 @@ class Panel:
 
     def with_constants(self, **constants: Array) -> "Panel":
         return replace(self, constants={**self.constants, **constants})
+
+    def after(self, *arrays: Array) -> "Panel":
+        """Declare arrays that take a whole pass over the channels, so that large ones are read again."""
+        return replace(self, earlier=(*self.earlier, *filter(is_lazy, arrays)))
 
     def map_arrays(self, function: Callable[[Array, int], Array]) -> "Panel":
         """Apply ``function(array, number of axes before the cell axes)`` to every array."""
