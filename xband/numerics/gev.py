@@ -16,6 +16,8 @@ LEAST_SHAPE, MOST_SHAPE = -0.9, 1.5
 LEAST_LOG_SCALE = -12.0
 MOST_STEPS = 100
 SERIES_BELOW = 1e-3
+# The last step is the one that promises less deviance than this. A profile needs the value, not the place.
+FIT_GAIN, PROFILE_GAIN = 1e-9, 1e-3
 
 
 @kernel
@@ -158,8 +160,8 @@ def _maximise(y: Floats, x: Floats, weights: Floats, theta: Floats, reduced: flo
             theta[SHAPE] = min(max(theta[SHAPE], LEAST_SHAPE), MOST_SHAPE)
             if level == level:
                 theta[LOCATION] += level - _level(theta, reduced)
-            if gain < 1e-9:
-                return best
+            if gain < (PROFILE_GAIN if level == level else FIT_GAIN):
+                return best + gain / 2
             reached = _evaluate(y, x, weights, theta, score, info)
             if reached >= best:
                 break
@@ -209,7 +211,7 @@ def _profile_limit(
             move[j] = trial[j] - theta[j]
         stretch = abs(root) / reached
         offset = stretch * abs(_level(trial, reduced) - _level(theta, reduced))
-        if abs(stretch - 1) < 1e-3:
+        if abs(stretch - 1) < 1e-2:
             break
         stretch = min(stretch, 2.0)
     return offset
@@ -219,9 +221,9 @@ def _profile_limit(
 def influence_and_limits(
     y: Floats, x: Floats, present: Floats, fits: Floats, reduced: Floats, root: float
 ) -> tuple[Floats, Floats]:
-    """For the levels of (k, 4) fits: (e, n, k) influence, and (2, e, k) distances to the profile limits."""
+    """For the levels of (k, 4) fits: (e, k, n) influence, and (2, e, k) distances to the profile limits."""
     cells, n = y.shape
-    influence, distances = np.zeros((len(reduced), n, cells)), np.full((2, len(reduced), cells), np.nan)
+    influence, distances = np.zeros((len(reduced), cells, n)), np.full((2, len(reduced), cells), np.nan)
     score, gradient, way = np.zeros((3, 4))
     info = np.empty((4, 4))
     for k in range(cells):
@@ -238,7 +240,7 @@ def influence_and_limits(
                     s = (y[k, i] - theta[LOCATION] - theta[SLOPE] * x[i]) / scale
                     _, d_s, d_x, _, _, _ = _log_density(s, theta[SHAPE])
                     shift = (way[LOCATION] + way[SLOPE] * x[i]) / scale
-                    influence[e, i, k] = way[SHAPE] * d_x - shift * d_s - way[LOG_SCALE] * (1 + s * d_s)
+                    influence[e, k, i] = way[SHAPE] * d_x - shift * d_s - way[LOG_SCALE] * (1 + s * d_s)
             for j in range(4):
                 way[j] /= error
             for side in range(2):

@@ -13,6 +13,8 @@ from xband.statistics.season import SeasonChoice, check_season, seasonal_cycle
 
 # One event, with this error in its log, has about the exact upper limits of none: 3.9 for 3.7 at 97.5%.
 EVENTLESS_ERROR = 0.7
+# A band already counts most of the doubt about a small group's variance, from how few rows carry the weights.
+UNCOUNTED_DOUBT = 0.25
 
 
 @dataclass(frozen=True, eq=False)
@@ -138,8 +140,7 @@ def _with_group_variances(linear: Linearization, codes: Ints) -> Linearization:
     variances = np.where(squares > 0, squares / free, np.where(pooled > 0, pooled, 1.0))
     parts = members @ linear.weights**2 * variances
     shares = parts / parts.sum(axis=1, keepdims=True)
-    # The noise of a pooled variance is counted by whoever reads the residuals; this is the excess.
-    excess = (shares**2 / free).sum(axis=1) - 1 / free.sum(axis=0)
+    excess = UNCOUNTED_DOUBT * ((shares**2 / free).sum(axis=1) - 1 / free.sum(axis=0))
     spread = np.sqrt(variances)[codes]
     enough = (counts[1:] > 2) & (counts[0] > 2)
     return replace(
@@ -188,7 +189,9 @@ class GroupRatios(Estimator):
         influence = relative * np.nan_to_num(groups.residuals)
         variance = np.einsum("gnk,gnk->gk", influence, influence)
         lean = 2 / 3 * np.einsum("gnk,gnk,gnk->gk", influence, influence, influence) - variance**2
-        bend = np.nan_to_num((lean[1:] - lean[0]) / (variance[1:] + variance[0]) ** 2)
+        total = variance[1:] + variance[0]
+        # With one or two events the expansion overshoots, and would cut the shorter side too short.
+        bend = np.nan_to_num((lean[1:] - lean[0]) / total**2 / (1 + total / 2))
         linear = Linearization(
             np.where(np.isnan(ratios), np.nan, np.log(means[1:] / means[0])),
             groups.residuals,

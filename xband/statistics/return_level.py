@@ -8,11 +8,11 @@ from typing import Any, NamedTuple
 import numpy as np
 import scipy
 
+from xband.numerics.midranks import midranks
 from xband.protocols import Argument, Estimands, Estimator, Floats, Linearization, Source
 from xband.statistics.least_squares import LeastSquares
 from xband.statistics.predictors import EPOCH, is_sample_dates, numeric_column
 from xband.statistics.quantile import checked_numbers
-from xband.statistics.theil_sen import centred_ranks
 
 PARAMETERS = ("gev_location", "gev_scale", "gev_shape", "gev_slope")
 LEAST_MAXIMA = 10
@@ -109,11 +109,9 @@ class _Standardised(NamedTuple):
 
 
 def _normal_scores(values: Floats, present: Floats) -> Floats:
-    """Along the rows of (..., n, k) values. Ties share a score, or they would look like a trend."""
-    ranks = np.apply_along_axis(centred_ranks, -2, np.where(present > 0, values, np.inf))
-    return np.where(
-        present > 0, scipy.special.ndtri((ranks + len(present)) / 2 / present.sum(axis=0)), np.nan
-    )
+    """From (..., k, n) values to (..., n, k) scores. Ties share one, or they would look like a trend."""
+    shares = midranks(np.where(present > 0, values, 1e300)) / present.sum(axis=1, keepdims=True)
+    return np.where(present > 0, scipy.special.ndtri(shares), np.nan).swapaxes(-1, -2)
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -175,9 +173,8 @@ class GevLevels(Estimator):
         count = present.sum(axis=0)
         # A few maxima dominate the influence, and would make its variance erratic. The likelihood gives the
         # size of the error, and normal scores only tell how rows and cells move together.
-        scores = (1 - OWN_SHARE) * _normal_scores(influence, present) + OWN_SHARE * _normal_scores(
-            data.y.T, present
-        )
+        scores = (1 - OWN_SHARE) * _normal_scores(influence, data.present)
+        scores += OWN_SHARE * _normal_scores(data.y, data.present)
         scores /= np.sqrt(np.nansum(scores**2, axis=1, keepdims=True) / (count - 1))
         return Linearization(
             np.where(np.isfinite(error * bend), self._levels(data, fits)[0], np.nan),

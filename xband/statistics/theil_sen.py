@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from xband.numerics.midranks import midranks
 from xband.protocols import Estimands, Estimator, Floats, Ints, Linearization, Source
 from xband.statistics.least_squares import ROUNDING, LeastSquares
 from xband.statistics.periods import check_period, elapsed
@@ -115,16 +116,6 @@ class _Series(NamedTuple):
         return walk_pairs(first[order], second[order], slopes[order], by_row, self.pair_weight(weights) / 2)
 
 
-def centred_ranks(values: Floats, tolerance: float = 0.0) -> Floats:
-    """How many values lie below each, less how many lie above."""
-    ordered = np.sort(values)
-    below, not_above = (
-        np.searchsorted(ordered, values - tolerance),
-        np.searchsorted(ordered, values + tolerance, "right"),
-    )
-    return (below + not_above - len(values)).astype(np.float64)
-
-
 @dataclass(frozen=True, eq=False, kw_only=True)
 class MedianSlope(Estimator):
     """Replicates reweight the anomalies; the seasonal cycle stays as the whole record gives it."""
@@ -174,6 +165,6 @@ class MedianSlope(Estimator):
             ones, window = np.ones(len(t)), WINDOW * cell.rough_error(slope)
             passed = weight_below(t, y, ones, slope + window) - weight_below(t, y, ones, slope - window)
             rounding = ROUNDING * np.abs(values[0, rows, k]).max()
-            residuals[0, rows, k] = centred_ranks(y - slope * t, rounding) / len(t)
-            weights[0, rows, k] = centred_ranks(t) * window / max(passed, 1.0)
+            residuals[0, rows, k] = 2 * midranks(y - slope * t, rounding) / len(t) - 1
+            weights[0, rows, k] = (2 * midranks(t) - len(t)) * window / max(passed, 1.0)
         return Linearization(estimate, residuals, weights, self.line.design.shape[1], slow_terms=2)
