@@ -82,9 +82,9 @@ def test_a_late_part_of_the_data_still_starts_from_the_origin():
         (partial(xb.Compartments, sir_flows, SCHOOL, incidence=("S", "R")), "not among the flows"),
         (partial(xb.Compartments, sir_flows, SCHOOL, prevalence="I", incidence="R"), "mapping"),
         (
-            partial(xb.Compartments, lambda I, gamma: {"I": -gamma * I}, SCHOOL, prevalence="I"),
+            partial(xb.Compartments, lambda S, gamma: {"I": gamma * S}, SCHOOL, prevalence="I"),
             "takes the param",
-        ),  # noqa: E741
+        ),
     ],
 )
 def test_mistakes_are_named(build, message):

@@ -24,7 +24,7 @@ from xband.statistics.trend import Trend
 
 def curve_terms(spec: Any, source: LabelledSource, estimator: Any) -> CurveTerms | None:
     """None for a statistic that ``predict`` does not take, or that needs nothing but its estimands."""
-    if not isinstance(spec, Trend | Regression) or getattr(estimator, "fields", 0):
+    if not isinstance(spec, Trend | Regression) or getattr(estimator, "fields", None):
         return None
     return CurveTerms.of(spec, source, estimator)
 

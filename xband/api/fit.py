@@ -1,6 +1,5 @@
 """Fitting a model, a trend or a regression in every cell."""
 
-import logging
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -10,17 +9,16 @@ import xarray as xr
 
 from xband import engine
 from xband.api.curve_terms import curve_attrs, curve_coords, curve_terms
+from xband.inference.resampling.diagnostics import REASONS, logger
 from xband.inference.screening import screen
+from xband.labels.draws_result import diagnostic_coords
 from xband.labels.layout import Layout, check_free
 from xband.labels.source import LabelledSource
 from xband.labels.variables import Data, Dims
 from xband.protocols import Array, Block, Field, Fields, Fittable, Outcome, Seed, Status
 from xband.schemes.streams import resolve_seed
 from xband.statistics.models.estimator import BoundModel
-from xband.statistics.models.outcomes import REASONS
 from xband.statistics.named import StatisticLike, as_statistic
-
-logger = logging.getLogger("xband")
 
 
 def fit(data: Data, model: StatisticLike, *, dim: Dims = "time", seed: Seed = None) -> xr.Dataset:
@@ -113,15 +111,16 @@ def _fit_block(block: Block, *, estimator: Any, count: int, order: Array | None)
 
 def _report_failures(outcomes: Array) -> None:
     counts = np.bincount(outcomes.ravel(), minlength=len(Outcome))
-    troubles = "; ".join(f"{counts[kind]}: {REASONS[kind]}" for kind in Outcome if kind and counts[kind])
+    reasons = {Outcome.NOT_CONVERGED: "no minimum was reached", **REASONS}
+    troubles = "; ".join(f"{text} ({counts[kind]:,})" for kind, text in reasons.items() if counts[kind])
     if not counts[: Outcome.NOT_CONVERGED + 1].any():
         raise ValueError(
-            f"0 of {outcomes.size} fits succeeded, and at least 1 is needed ({troubles}). Check p0, the bounds "
-            "and the data."
+            f"0 of {outcomes.size} fits succeeded, and at least 1 is needed: {troubles}. Check that the "
+            "model is finite at p0, and that it and the data lie within what any observation model allows."
         )
     # Empty cells are a mask, and no news.
     if counts[Outcome.CONVERGED] + counts[Outcome.TOO_FEW_VALUES] < outcomes.size:
-        logger.warning("%d of %d fits converged (%s).", counts[Outcome.CONVERGED], outcomes.size, troubles)
+        logger.warning("%d of %d fits converged: %s.", counts[Outcome.CONVERGED], outcomes.size, troubles)
 
 
 def _labelled(
@@ -140,13 +139,8 @@ def _labelled(
         lead = ("series", *dims) if joined else dims
         return layout.variable(array if joined else array[0], lead, {"long_name": long_name, **attrs})
 
-    flags = {
-        "flag_values": np.array(list(Outcome), np.int8),
-        "flag_meanings": " ".join(o.name.lower() for o in Outcome),
-    }
-    coords: dict[Any, Any] = {
-        "outcome": layout.variable(fields["outcome"], attrs={"long_name": "how the fit ended", **flags})
-    }
+    outcome = diagnostic_coords(layout, {"outcome": fields["outcome"][None]}, "replicate")["outcome"]
+    coords: dict[Any, Any] = {"outcome": outcome.squeeze("replicate")}
     if joined:
         check_free(["series"], layout.sizes, layout.coords)
         coords["series"] = ("series", np.array(names, object))

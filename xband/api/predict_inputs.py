@@ -27,7 +27,7 @@ class Recalled:
     parameters: list[xr.Dataset]  # each with ``estimate`` and, unless the result is a fit, ``draws``
     series: tuple[str, ...] | None = None  # the outputs that are predicted, if the function names them
     constants: Mapping[str, Sequence[Any]] = field(default_factory=dict)
-    exposure: Any = None
+    exposure: Any = 1.0
     origin: Any = None
 
 
@@ -48,12 +48,16 @@ def new_positions(at: Any, dim: Hashable) -> LabelledSource:
     return source
 
 
+def fitted_series(result: xr.Dataset) -> list[str]:
+    return result.attrs.get("fitted_series", "").split(", ")
+
+
 def estimand(result: xr.Dataset, name: str) -> xr.Dataset:
     labels = np.atleast_1d(result["estimand"].values).tolist() if "estimand" in result.coords else []
     if name not in labels:
         raise ValueError(
-            f"result has no estimand {name!r}, only {labels}. Pass the whole result of bootstrap or fit, with "
-            "the model that made it."
+            f"result has no estimand {name!r}, only {labels}. Pass the whole result of bootstrap or fit, "
+            "with the model that made it."
         )
     chosen = result.sel(estimand=name) if "estimand" in result.dims else result
     return chosen[[v for v in ("estimate", "draws") if v in result]].reset_coords(drop=True)
@@ -85,8 +89,8 @@ def recall_linear(result: xr.Dataset, spec: Trend | Regression, source: Labelled
     if recipe is None or ("draws" in result and "curve_level_draws" not in result.coords):
         raise ValueError(
             "result lacks the curve's level. Pass the result of bootstrap or fit of this trend or regression "
-            "as it came: select from it, but sum or scale the prediction instead. A regression on a predictor "
-            "that differs by cell must be fitted one cell at a time."
+            "as it came: select from it, but sum or scale the prediction instead. A regression on a "
+            "predictor that differs by cell must be fitted one cell at a time."
         )
     if recipe["spec"] != signature_of(spec):
         raise ValueError(
@@ -117,7 +121,7 @@ def recall_linear(result: xr.Dataset, spec: Trend | Regression, source: Labelled
         constants = {
             n: [result[f"curve_{n}"].isel(season_term=i) for i in terms] for n in ("season", "season_spread")
         }
-    exposure = None if spec.exposure is None else argument(spec.exposure, "exposure", source, result)
+    exposure = 1.0 if spec.exposure is None else argument(spec.exposure, "exposure", source, result)
     return Recalled(LinearPaths(design, seasonal, spec.family), parameters, None, constants, exposure)
 
 
@@ -148,6 +152,6 @@ def _check_clock(source: LabelledSource, dated: bool) -> None:
         raise TypeError("at holds plain numbers, but the fit was made on dates. Give dates.")
     if not dated and source.axis.calendar is not None:
         raise TypeError(
-            "at holds dates, but result has no origin to count them from. If the fit was made on numbers, give "
-            "numbers; if result has lost its attributes, give the Model its origin."
+            "at holds dates, but result has no origin to count them from. If the fit was made on numbers, "
+            "give numbers; if result has lost its attributes, give the Model its origin."
         )

@@ -1,8 +1,9 @@
 """Scores of a prediction on held-out observations.
 
-Each takes the result of ``predict`` (or any Dataset with ``draws`` along ``replicate``) and the observations: a
-DataArray, or a Dataset whose variables are the series. They are matched by label, and scored where both have
-one. Scores are per observation, NaN where it is missing, and lazy if an input is. Failed draws are left out.
+Each takes the result of ``predict`` (or any Dataset with ``draws`` along ``replicate``) and the observations:
+a DataArray, or a Dataset whose variables are the series. They are matched by label, and scored where both
+have one. Scores are per observation, NaN where it is missing, and lazy if an input is. Failed draws are
+left out.
 """
 
 import math
@@ -26,6 +27,7 @@ from xband.validation import check_level
 
 __all__ = ["coverage", "crps", "interval_score", "log_score", "pit", "wis"]
 
+_DIAGNOSTICS = ("not_converged", "negative_values", "series_block_length")
 HUB_LEVELS = (0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9, 0.95, 0.98)
 
 
@@ -67,8 +69,8 @@ def wis(prediction: xr.Dataset, observed: Data, *, levels: Sequence[float] = HUB
 
     References
     ----------
-    Bracher, J., Ray, E. L., Gneiting, T. and Reich, N. G. (2021). Evaluating epidemic forecasts in an interval
-    format. PLOS Computational Biology 17, e1008618.
+    Bracher, J., Ray, E. L., Gneiting, T. and Reich, N. G. (2021). Evaluating epidemic forecasts in an
+    interval format. PLOS Computational Biology 17, e1008618.
 
     Examples
     --------
@@ -130,13 +132,13 @@ def log_score(prediction: xr.Dataset, observed: Data) -> xr.DataArray:
     array([2.])
     """
     draws, y = _paired(prediction, observed)
-    if not {"expected", "observation"} <= set(draws.coords):
+    if not {"expected", "noise_model"} <= set(draws.coords):
         raise ValueError(
             "The log score needs an observation model. Give the Model one, and pass what predict(..., "
             "noise='observation') returns; or use crps, which needs only draws."
         )
     total = None
-    for family in np.unique(draws["observation"].values):
+    for family in np.unique(draws["noise_model"].values):
         noise = [draws[f"noise_{field.name}"].reset_coords(drop=True) for field in fields(FAMILIES[family])]
         noise = [
             each if "replicate" in each.dims else each.expand_dims(replicate=draws.sizes["replicate"])
@@ -146,7 +148,7 @@ def log_score(prediction: xr.Dataset, observed: Data) -> xr.DataArray:
         score = _scored(
             "log_score", partial(scoring.log_score, family=family), expected, y, *noise, units="1"
         )
-        total = score if total is None else score.where(draws["observation"].variable == family, total)
+        total = score if total is None else score.where(draws["noise_model"].variable == family, total)
     assert total is not None
     return total
 
@@ -207,8 +209,8 @@ def _at_shared_labels(
     if not (found >= 0).any():
         hint = " If the stamps differ only within a period, use xband.align_time." if is_dates(want) else ""
         raise ValueError(
-            f"observed shares no label with the prediction along {dim!r}: it has {want[0]}, and the prediction "
-            f"{have[0]}. Predict at=observed[{dim!r}].{hint}"
+            f"observed shares no label with the prediction along {dim!r}: it has {want[0]}, and the "
+            f"prediction {have[0]}. Predict at=observed[{dim!r}].{hint}"
         )
     return draws.isel({dim: distinct[found[found >= 0]]}), observed.isel({dim: found >= 0})
 
@@ -236,7 +238,9 @@ def _scored(
         key: coordinate.variable
         for array in (others[0], draws)
         for key, coordinate in array.coords.items()
-        if "replicate" not in coordinate.dims and not str(key).startswith("noise_")
+        if "replicate" not in coordinate.dims
+        and not str(key).startswith("noise_")
+        and key not in _DIAGNOSTICS
     }
     units = units or draws.attrs.get("units")
     scored.attrs = {

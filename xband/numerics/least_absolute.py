@@ -83,9 +83,9 @@ def _weighted_median(edge: Floats, left: Floats, weight: Floats) -> int:
     for t in range(len(edge)):
         half += 0.5 * weight[t] * abs(edge[t])
         distances[t] = left[t] / edge[t] if edge[t] != 0 else np.inf
-    for t in np.argsort(distances):
-        pull = weight[t] * abs(edge[t])
+    for row in np.argsort(distances):
+        pull = weight[row] * abs(edge[row])
         half -= pull
         if pull > 0 and half <= 0:
-            return t
+            return row
     return -1

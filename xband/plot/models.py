@@ -28,7 +28,7 @@ def plot_prediction(
     Parameters
     ----------
     result
-        From ``predict``, for one series and cell. Other draws, such as a model's parameters, become intervals.
+        From ``predict``, for one series and cell. Other draws, such as of parameters, become intervals.
     ax
         Where to draw. By default, the current axes.
     data
@@ -43,6 +43,7 @@ def plot_prediction(
         For the line.
     """
     import matplotlib.pyplot as plt
+    from matplotlib.dates import ConciseDateFormatter
 
     result = result.squeeze(
         [d for d in result["estimate"].dims if result.sizes[d] == 1 and d != result.attrs.get("dim")]
@@ -64,16 +65,16 @@ def plot_prediction(
     if curve is None and "expected" in result.coords:
         curve = result.assign(draws=result["expected"].variable)
     for paths, name, alpha in (
-        (result if noisy else None, "new observations", 0.15),
-        (curve if noisy else result, "the curve", 0.35),
+        (result if noisy else None, "prediction", 0.15),
+        (curve if noisy else result, "curve", 0.35),
     ):
         if paths is not None and "draws" in paths:
             band = interval(paths, level=level, over=dim if simultaneous else ()).sortby(dim)
-            style = {
+            style: dict[str, Any] = {
                 "color": line.get_color(),
                 "alpha": alpha,
                 "linewidth": 0,
-                "label": f"{100 * level:g}% band for {name}",
+                "label": f"{100 * level:g}% band, {name}",
             }
             ax.fill_between(drawable(band[dim]), band["lower"].values, band["upper"].values, **style)
     shown = result["estimate"]
@@ -81,8 +82,10 @@ def plot_prediction(
         shown = _same_curve(data, result, dim)
         ax.plot(drawable(shown[dim]), shown.values, "o", color="0.15", markersize=3, label="data")
     label_axis(ax.xaxis, result[dim])
+    if result[dim].dtype.kind == "M":
+        ax.xaxis.set_major_formatter(ConciseDateFormatter(ax.xaxis.get_major_locator()))
     ax.set_ylabel(title_of(shown if shown.name is not None else result["estimate"]))
-    ax.legend(frameon=False)
+    ax.legend(frameon=False, fontsize="small")
     return ax
 
 

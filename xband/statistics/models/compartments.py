@@ -138,7 +138,7 @@ class Compartments:
         with np.errstate(all="ignore"):  # a step that is too long may overflow, and is then halved
             paths = solver(system.rates_for, state, times, self.step or step, read)
         results = {}
-        for path, (name, (key, is_incidence)) in zip(paths, self._outputs.items(), strict=True):
+        for path, (name, (_, is_incidence)) in zip(paths, self._outputs.items(), strict=True):
             now, *before = (path[at] for at in where.reshape(asked.shape))
             values = now - before[0] if is_incidence else now
             # Once an epidemic is over, the solver's error must not turn a count negative.
@@ -163,9 +163,9 @@ class Compartments:
         by_equations, by_initial = self._wanted
         if clash := [name for name in system.parameters if name in system.compartments]:
             raise ValueError(f"{clash} name both a compartment and a parameter")
-        if by_equations is not None and by_initial is not None:
-            if unused := [name for name in system.parameters if name not in (*by_equations, *by_initial)]:
-                raise ValueError(f"neither equations nor initial takes the parameters {unused}")
+        taken = system.parameters if by_equations is None or by_initial is None else by_equations + by_initial
+        if unused := [name for name in system.parameters if name not in taken]:
+            raise ValueError(f"neither equations nor initial takes the parameters {unused}")
         changes = system.changes(0.0, state, system.parameters)
         if not isinstance(changes, Mapping):
             raise TypeError("equations must return a mapping, such as {('S', 'I'): beta * S * I / N}")

@@ -92,7 +92,12 @@ class Curve:
         finite = parameters[np.isfinite(parameters).all(axis=1)]
         if not self.batched or len(finite) < 2:
             return True
-        return self.agrees(finite[np.union1d(finite.argmin(axis=0), finite.argmax(axis=0))])
+        return self.agrees(extremes(finite))
+
+
+def extremes(rows: Floats) -> Floats:
+    """The rows that hold the least or the greatest value of some column."""
+    return rows[sorted({*rows.argmin(axis=0).tolist(), *rows.argmax(axis=0).tolist()})]
 
 
 def probed(func: Callable[..., Any], t: Floats, point: Mapping[str, float], others: Floats) -> Curve:

@@ -31,7 +31,7 @@ class Sample:
 
 
 class Working(NamedTuple):
-    """A loss near a curve, as weighted least squares: its gradient by the curve is ``-weights * residuals``."""
+    """A loss near a curve, as least squares: its gradient by the curve is ``-weights * residuals``."""
 
     loss: Floats  # (m,)
     scale: Floats  # (m,) the size against which a fall in the loss counts as small

@@ -124,7 +124,7 @@ class Model:
         for name, pair in (self.bounds or {}).items():
             if name not in self.p0:
                 raise ValueError(f"bounds names {name!r}, which is not in p0; choose from {list(self.p0)}.")
-            if np.shape(pair) != (2,) or not all(isinstance(end, Real | None) for end in pair):
+            if np.array(pair, object).shape != (2,) or not all(isinstance(end, Real | None) for end in pair):
                 raise TypeError(f"bounds[{name!r}] must be two numbers, (lower, upper), not {pair!r}.")
             pairs[name] = (-np.inf if pair[0] is None else pair[0], np.inf if pair[1] is None else pair[1])
             if not pairs[name][0] < pairs[name][1]:
@@ -134,7 +134,7 @@ class Model:
         lower, upper = np.array(list(pairs.values()), np.float64).T.copy()
         return lower, upper
 
-    def curve(self, t: Floats) -> Curve:
+    def curve(self, t: Floats, source: Source | None = None) -> Curve:
         """The function at these times, tried once so that a fault shows at the call."""
         known = self.fixed or {}
         lower, upper = (
@@ -142,7 +142,7 @@ class Model:
             for end, sign in zip(self.limits, (-1, 1), strict=True)
         )
         values = {**self.p0, **known}
-        point = np.clip([_typical(value) for value in values.values()], lower, upper)
+        point = np.clip([_typical(_looked_up(source, value)) for value in values.values()], lower, upper)
         turns = np.sin(np.outer([1.0, 2.3, 4.1], np.arange(1, len(point) + 1) ** 1.5))
         spread = np.minimum(np.where(point == 0, 1.0, np.abs(point)), upper - lower)
         others = np.clip(point + 0.3 * turns * spread, lower, upper)
@@ -150,7 +150,7 @@ class Model:
 
     def bind(self, source: Source) -> BoundModel:
         t, origin = model_time(source.axis, self.origin)
-        curve = self.curve(t)
+        curve = self.curve(t, source)
         if curve.series is not None:
             curve = curve.restricted(_observed(source, curve.series))
         families = for_each_series(self.observation, curve.series, "observation")
@@ -247,14 +247,16 @@ def _observed(source: Source, outputs: Sequence[str]) -> list[str]:
             f"func returns {list(outputs)}, and the data is one array named {name!r}. Give it one of those "
             "names, or pass a Dataset."
         )
-    return [name if name in outputs else outputs[0]]
+    return [str(name) if name in outputs else outputs[0]]
 
 
 def _by_cell(source: Source, values: Mapping[str, Any], name: str) -> tuple[Input, ...]:
     inputs = []
     for key, value in values.items():
         label = f"{name}[{key!r}]"
-        if along := [dim for dim in getattr(value, "dims", ()) if dim in source.sample_dims]:
+        if along := [
+            dim for dim in getattr(_looked_up(source, value), "dims", ()) if dim in source.sample_dims
+        ]:
             raise ValueError(
                 f"{label} runs along {along}, but may differ only by cell. Reduce it over {along}."
             )
@@ -262,6 +264,13 @@ def _by_cell(source: Source, values: Mapping[str, Any], name: str) -> tuple[Inpu
             Input(float(value)) if isinstance(value, Real) else Input(channel=source.channel(value, label))
         )
     return tuple(inputs)
+
+
+def _looked_up(source: Source | None, value: Any) -> Any:
+    """The array that a name stands for. An unknown name is left for the source to refuse."""
+    data = getattr(source, "data", None)
+    known = getattr(data, "variables", getattr(data, "coords", ()))
+    return data[value] if data is not None and isinstance(value, str) and value in known else value
 
 
 def _typical(value: Any) -> float:

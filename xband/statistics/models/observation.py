@@ -28,7 +28,7 @@ class ObservationModel:
             if (
                 name in self.limits
                 and value is not None
-                and not (isinstance(value, Real) and 0 < value < np.inf)
+                and not (isinstance(value, Real) and 0 < float(value) < np.inf)
             ):
                 raise ValueError(f"{name} must be a positive number, or None to fit it, not {value!r}.")
 
@@ -256,7 +256,7 @@ class Binomial(_Counts):
     trials: float | Argument
 
     def __post_init__(self) -> None:
-        if self.trials is None or (isinstance(self.trials, Real) and not 1 <= self.trials < np.inf):
+        if self.trials is None or (isinstance(self.trials, Real) and not 1 <= float(self.trials) < np.inf):
             raise ValueError(f"trials must be at least 1, a DataArray or a name, not {self.trials!r}.")
 
     def scale(self, *noise: Any) -> Any:

@@ -10,7 +10,7 @@ import numpy as np
 import scipy
 
 from xband.protocols import Bools, Floats, Ints, Outcome
-from xband.statistics.models.curve import Curve
+from xband.statistics.models.curve import Curve, extremes
 from xband.statistics.models.losses import Local, Sample, Squares
 
 # A fit ends when its next step promises less than this share of the loss: 1e-4 standard errors, for 50 rows.
@@ -66,12 +66,16 @@ class Optimiser:
         """Fit from (m, p) starts. ``first`` is the stencil there, when they are fits to similar data."""
         if not self.curve.batched and type(self.loss) is Squares:
             return self._one_by_one(sample, start, sizes)
-        solution = self._together(sample, start, sizes, first)
-        if self.curve.holds_for(np.concatenate([solution.parameters, sample.known], axis=1)):
+        visited = [np.empty((0, len(self.curve.names)))]
+        solution = self._together(sample, start, sizes, first, visited)
+        if self.curve.holds_for(np.concatenate(visited)):
             return solution
         return replace(self, curve=replace(self.curve, batched=False)).solve(sample, start, sizes)
 
-    def _together(self, sample: Sample, start: Floats, sizes: Floats, first: Stencil | None) -> Solution:
+    def _together(
+        self, sample: Sample, start: Floats, sizes: Floats, first: Stencil | None, visited: list[Floats]
+    ) -> Solution:
+        """Adds to ``visited`` the most extreme points at which the function was called."""
         m, p = start.shape
         stencil = self.stencil(start, sample.known, sizes) if first is None else first
         local = self.loss.local(sample, stencil.curves, stencil.nudges)
@@ -85,12 +89,15 @@ class Optimiser:
             "size": sizes,
             "damping": np.full(m, COLD if first is None else WARM),
             "growth": np.full(m, 2.0),
+            "releases": np.full(m, 2),  # how often the damping may yet be dropped to test for a minimum
             "metric": _metric(local["effect"], start, sizes) if first is None else local["effect"].copy(),
             "obstacle": np.zeros(m, np.int8),  # why the last step that failed did so
         }
         usable = np.isfinite(local["loss"]) & ~few
         if not usable.all():
             sample, state, local = sample[usable], _kept(state, usable), _kept(local, usable)
+        if len(sample):
+            visited.append(extremes(np.concatenate([state["point"], sample.known], axis=1)))
         for iteration in range(self.max_iterations + 1):
             if not len(sample):
                 break
@@ -111,7 +118,9 @@ class Optimiser:
                     break
                 sample, state, local = sample[~done], _kept(state, ~done), _kept(local, ~done)
                 step, gain = step[~done], gain[~done]
-            local = self._try(sample, state, local, step, gain)
+            trial = np.clip(state["point"] + step, self.lower, self.upper)
+            visited.append(extremes(np.concatenate([trial, sample.known], axis=1)))
+            local = self._try(sample, state, local, trial, gain)
         failed = result.outcomes > Outcome.NOT_CONVERGED
         result.parameters[failed], result.noise[failed], result.loss[failed] = np.nan, np.nan, np.inf
         return result
@@ -122,7 +131,9 @@ class Optimiser:
         step, gain = self.loss.propose(local, state["damping"], state["metric"], *room)
         damped = (state["damping"][:, None] * state["metric"] > WARM * local["effect"]).any(axis=1)
         again = damped & (state["growth"] == 2) & (gain <= ROUNDING_GAIN * local["scale"])
+        again &= state["releases"] > 0
         if again.any():
+            state["releases"] -= again
             state["damping"][again], state["metric"][again] = WARM / 10, local["effect"][again]
             step[again], gain[again] = self.loss.propose(
                 _kept(local, again),
@@ -132,9 +143,8 @@ class Optimiser:
             )
         return step, gain
 
-    def _try(self, sample: Sample, state: Local, local: Local, step: Floats, gain: Floats) -> Local:
+    def _try(self, sample: Sample, state: Local, local: Local, trial: Floats, gain: Floats) -> Local:
         """Take the steps that lower the loss, and adjust the damping by Nielsen's rule."""
-        trial = np.clip(state["point"] + step, self.lower, self.upper)
         stencil = self.stencil(
             trial, sample.known, np.fmin(state["size"], np.where(local["reach"] > 0, local["reach"], np.nan))
         )
@@ -151,7 +161,7 @@ class Optimiser:
             better[:, None], np.maximum(state["metric"] / 2, tried["effect"]), state["metric"]
         )
         state["point"] = np.where(better[:, None], trial, state["point"])
-        obstacle = np.select([stencil.raised, ~finite], [Outcome.MODEL_RAISED, Outcome.NOT_FINITE])
+        obstacle = np.where(stencil.raised, int(Outcome.MODEL_RAISED), ~finite * int(Outcome.NOT_FINITE))
         state["obstacle"] = np.where(better, state["obstacle"], obstacle)
         if not better.all():
             for name, values in tried.items():
@@ -173,7 +183,7 @@ class Optimiser:
         return outcomes
 
     def _one_by_one(self, sample: Sample, start: Floats, sizes: Floats) -> Solution:
-        result = _unsolved(*start.shape, 0)
+        result = _unsolved(len(start), start.shape[1], 0)
         for i in range(len(start)):
             result.outcomes[i], found = self._with_scipy(sample[i : i + 1], start[i], sizes[i])
             if found is not None:
@@ -222,7 +232,7 @@ class Optimiser:
 
 
 def _metric(effect: Floats, start: Floats, sizes: Floats) -> Floats:
-    """What damping charges for a step. A parameter with little effect at a guess must not run away for free."""
+    """What damping charges for a step. A parameter with little effect at a guess must not run away."""
     squares = np.maximum(np.abs(start), sizes) ** 2
     return np.maximum(effect, (effect * squares).max(axis=1, keepdims=True) / squares)
 

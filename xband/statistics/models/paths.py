@@ -40,7 +40,7 @@ class ModelPaths:
 
 @dataclass(frozen=True, eq=False)
 class LinearPaths:
-    """The first channel is the level. Reads the constants "season" and "season_spread" if there are seasons."""
+    """The first channel is the level. Seasons come as the constants "season" and "season_spread"."""
 
     design: Floats  # (n, channels)
     seasonal: Floats  # (n, s)
@@ -104,7 +104,7 @@ class ResidualBlocks:
 
 @dataclass(frozen=True, eq=False)
 class ObservationNoise:
-    """Independent draws about each path. Reads the constants "cell", which numbers the cells, and "trials"."""
+    """Independent draws about each path. Reads the constants "trials" and "cell", each cell's number."""
 
     families: Sequence[ObservationModel]
     first_fitted: int  # the channel of the first fitted noise parameter
