@@ -143,7 +143,7 @@ def test_auto_length_comes_from_the_residuals_and_is_recorded():
     data = field(200, (2, 3), phi=0.6)
     result = drawn(data, scheme=xb.BlockBootstrap())
     sloped = drawn(data + np.arange(200)[:, None, None], scheme=xb.BlockBootstrap())
-    assert_same(sloped.series_block_length, result.series_block_length, 1e-6)
+    np.testing.assert_allclose(sloped.series_block_length, result.series_block_length, 1e-6)
     assert result.attrs["block_length"] == np.ceil(result.series_block_length.max())
     assert_same(
         result.draws.variable,
@@ -163,6 +163,28 @@ def test_results_reopen_and_work_again(engine, tmp_path):
             xr.testing.assert_identical(reopened.load(), saved)
     with xr.open_dataset(tmp_path / "0", engine=engine, chunks={}) as reopened:
         assert_same(xb.interval(reopened).compute(), results[1])
+
+
+@pytest.mark.parametrize("name", ["replicate", "estimand", "failed", "block", "limit"])
+def test_a_name_that_the_result_needs_is_refused(name):
+    data = field().rename(lat=name)
+    with pytest.raises(ValueError, match=f"needs the name '{name}'"):
+        xb.jackknife(data, "mean") if name == "block" else xb.interval_error(drawn(data))
+
+
+def test_a_model_reports_what_went_wrong(caplog):
+    data = xr.DataArray(np.exp(-np.arange(40) / 10), dims="time") + 0.05 * field(40, (1, 1)).values.ravel()
+    model = xb.Model(lambda t, rate: np.exp(-rate * t), p0={"rate": 0.2})
+    result = drawn(data, model, xb.WildBootstrap(1))
+    fitted = np.exp(-result.estimate.item() * np.arange(40))
+    # A residual keeps its sign in half of the replicates.
+    expected = 50 * (np.count_nonzero(data < 0) + np.count_nonzero(2 * fitted - data < 0))
+    assert result.negative_values.item() == pytest.approx(expected, rel=0.15)
+    assert (result.not_converged, result.failed.any(), caplog.text) == (0, False, "")
+    with pytest.raises(
+        RuntimeError, match=r"Only 0 of 100 .* at least 50 are needed: in 100, the loss is not finite"
+    ):
+        drawn(data, xb.Model(lambda t, rate: np.nan * rate * t, p0={"rate": 0.2}), xb.BlockBootstrap(4))
 
 
 def fussy_mean(values, axis):

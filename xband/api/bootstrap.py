@@ -16,6 +16,7 @@ from xband.inference.resampling.evaluate import Evaluator
 from xband.inference.resampling.samplers import NoiseSampler, Sampler, SchemeSampler, estimates_of
 from xband.inference.screening import screen
 from xband.labels.draws_result import described, detail_coords, diagnostic_coords
+from xband.labels.layout import check_free
 from xband.labels.source import LabelledSource
 from xband.labels.variables import Data, Dims
 from xband.protocols import Block, Field, Fields, Seed, Status
@@ -95,6 +96,7 @@ def bootstrap(
     evaluator = Evaluator(terms.estimator if terms else estimator, seed)
     named = None if scheme is None else bind_scheme(scheme, source, estimator, seed)
     panel, layout = source.unpack(estimator.estimands)
+    check_free(["replicate", "failed"], layout.sizes, layout.coords)
     e, shared = len(estimator.estimands), []
     sampler: Sampler
     if named is None:

@@ -12,6 +12,7 @@ from xband.inference.resampling.limits import Limits
 from xband.inference.resampling.methods import StoredDraws, limit_errors
 from xband.labels.band_result import band_dataset
 from xband.labels.draws_result import unpack_draws
+from xband.labels.layout import check_free
 from xband.labels.variables import Over
 from xband.protocols import Field
 from xband.validation import check_choice, check_level
@@ -121,6 +122,7 @@ def interval_error(result: xr.Dataset, *, level: float = 0.95) -> xr.Dataset:
     """
     level = check_level(level)
     panel, layout = unpack_draws(result, (), None)
+    check_free(["limit"], layout.sizes, layout.coords)
     outputs = {"lower": Field((2,)), "upper": Field((2,))}
     fields = engine.map_cells(partial(limit_errors, level=level), panel, outputs, cell_bytes=32 * panel.rows)
     errors = layout.dataset(

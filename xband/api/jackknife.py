@@ -12,6 +12,7 @@ from xband.inference.resampling.diagnostics import report
 from xband.inference.resampling.evaluate import Evaluator
 from xband.inference.resampling.jackknife import Jackknife
 from xband.labels.draws_result import described, detail_coords, diagnostic_coords
+from xband.labels.layout import check_free
 from xband.labels.source import LabelledSource
 from xband.labels.variables import Data, Dims
 from xband.protocols import Argument, Seed
@@ -80,6 +81,7 @@ def jackknife(
     codes = side_by_side(setting, block_length).codes if cluster is None else cluster_codes(source, cluster)
     groups = Units.of(np.unique(codes, return_inverse=True)[1])
     panel, layout = source.unpack(estimator.estimands)
+    check_free(["block"], layout.sizes, layout.coords)
     task = Jackknife(evaluator, groups)
     fields = engine.map_cells(task, panel, task.outputs, cell_bytes=task.cell_bytes)
     if not panel.lazy:

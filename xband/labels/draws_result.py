@@ -58,8 +58,9 @@ def unpack_draws(result: xr.Dataset, over: Over, units: str | None) -> tuple[Pan
             f"The draws of result, and not its estimate, must run along 'replicate'; they have "
             f"{result['draws'].dims}. Rename their dimension, for example result.rename(draw='replicate')."
         )
-    # Arithmetic leaves names and units stale.
-    draws = result["draws"].drop_vars(["units", "replicate"], errors="ignore").copy(deep=False)
+    # Arithmetic leaves stale the names, the units, and the terms that a prediction would add to a slope.
+    stale = ["units", "replicate", *(name for name in result.coords if str(name).startswith("curve_"))]
+    draws = result["draws"].drop_vars(stale, errors="ignore").copy(deep=False)
     draws.attrs = {"long_name": "estimate", "units": units or ""}
     source = LabelledSource(draws, "replicate", name="result", sort=False)
     if "failed" in result.variables:

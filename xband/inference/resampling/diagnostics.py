@@ -8,15 +8,10 @@ from typing import Any
 import numpy as np
 
 from xband.inference.resampling.evaluate import Replicates
-from xband.protocols import Field, Fields, Floats, Outcome
+from xband.protocols import Bools, Field, Fields, Floats, Ints, Outcome
+from xband.statistics.models.outcomes import REASONS
 
 logger = logging.getLogger("xband")
-
-REASONS = {
-    Outcome.TOO_FEW_VALUES: "too few values were left",
-    Outcome.NOT_FINITE: "the result was not finite",
-    Outcome.MODEL_RAISED: "the model raised an exception",
-}
 
 
 def enough(attempts: Any) -> Any:
@@ -40,28 +35,27 @@ def diagnose(replicates: Replicates, estimate: Floats | None = None) -> dict[str
     return {"failed": failed, "outcome": replicates.outcomes, "negatives": replicates.negatives}
 
 
-def report(fields: Fields, has_data: Floats, noun: str, hint: str = "") -> None:
+def report(fields: Fields, has_data: Bools, noun: str, hint: str) -> None:
     """Log the trouble in (attempts, *cells) diagnostics once, or raise if it leaves no cell a result."""
     failed, outcomes = fields["failed"], fields.get("outcome")
-    trouble = []
-    if failed.any() and has_data.any() and (failures := np.count_nonzero(failed, axis=0)[has_data]).any():
-        attempts = len(failed)
-        counts = Counter({Outcome.NOT_FINITE: int(failures.sum())})
-        if outcomes is not None:
-            counts = Counter(
-                {reason: int((outcomes == reason).sum(axis=0)[has_data].sum()) for reason in REASONS}
-            )
-        reasons = "; ".join(f"{REASONS[reason]} ({count:,})" for reason, count in (+counts).most_common())
+    attempts, trouble = len(failed), []
+    if failed.any() and (failures := np.count_nonzero(failed, axis=0)[has_data]).any():
+        reasons = "the statistic was NaN" if outcomes is None else _reasons(outcomes[:, has_data])
         if (best := attempts - failures.min()) < (needed := min(enough(attempts), attempts)):
             where = " in the best cell" if failures.size > 1 else ""
             raise RuntimeError(
                 f"Only {best} of {attempts} {noun} succeeded{where}, and at least {needed} are needed: "
                 f"{reasons}. {hint}"
             )
-        trouble.append(
-            f"{failures.sum():,} of {attempts * failures.size:,} {noun} failed and are left out: {reasons}"
-        )
+        total = attempts * failures.size
+        trouble.append(f"{failures.sum():,} of {total:,} {noun} failed and are left out: {reasons}")
     if outcomes is not None and (stopped := np.count_nonzero(outcomes == Outcome.NOT_CONVERGED)):
         trouble.append(f"{stopped:,} {noun} stopped at the iteration limit and are kept")
     if trouble:
         logger.warning("%s.", ". ".join(trouble))
+
+
+def _reasons(outcomes: Ints) -> str:
+    failures = (outcome for outcome in Outcome if outcome > Outcome.NOT_CONVERGED)
+    counts = Counter({outcome: np.count_nonzero(outcomes == outcome) for outcome in failures})
+    return "; ".join(f"in {count:,}, {REASONS[outcome]}" for outcome, count in (+counts).most_common())

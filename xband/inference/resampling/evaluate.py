@@ -57,7 +57,7 @@ class Evaluator:
 
     @cached_property
     def takes_sums(self) -> bool:
-        return isinstance(self.estimator, Summable) and len(self.estimator.estimands) == 1
+        return len(self.estimator.estimands) == 1 and isinstance(self.estimator, Summable)
 
     def replicate_bytes(self, values: Floats) -> int:
         """Working memory for one replicate of drawn or weighted rows."""
