@@ -9,9 +9,17 @@ import numpy as np
 
 from xband.inference.resampling.evaluate import Replicates
 from xband.protocols import Bools, Field, Fields, Floats, Ints, Outcome
-from xband.statistics.models.outcomes import REASONS
 
 logger = logging.getLogger("xband")
+
+REASONS = {
+    Outcome.TOO_FEW_VALUES: "there are fewer values than parameters",
+    Outcome.NOT_FINITE: (
+        "the loss is not finite: the model gives NaN or infinity, or the model or the data lie outside what "
+        "the observation model allows"
+    ),
+    Outcome.MODEL_RAISED: "the model's function raised an exception",
+}
 
 
 def enough(attempts: Any) -> Any:
@@ -56,6 +64,5 @@ def report(fields: Fields, has_data: Bools, noun: str, hint: str) -> None:
 
 
 def _reasons(outcomes: Ints) -> str:
-    failures = (outcome for outcome in Outcome if outcome > Outcome.NOT_CONVERGED)
-    counts = Counter({outcome: np.count_nonzero(outcomes == outcome) for outcome in failures})
+    counts = Counter({outcome: np.count_nonzero(outcomes == outcome) for outcome in REASONS})
     return "; ".join(f"in {count:,}, {REASONS[outcome]}" for outcome, count in (+counts).most_common())
