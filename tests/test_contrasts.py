@@ -22,6 +22,17 @@ def test_difference_is_near_welch_for_unequal_groups():
     assert result.upper - result.lower == pytest.approx(high - low, rel=0.04)
 
 
+@pytest.mark.parametrize("dependence", ["serial", "independent"])
+@pytest.mark.parametrize("wet", [0.3, 1.0])
+def test_composites_of_six_events_cover_a_map(wet, dependence):
+    rng = np.random.default_rng(0)
+    rain = xr.DataArray(rng.gamma(2, size=(60, 100, 20)), dims=("time", "map", "cell"))
+    rain *= rng.random(rain.shape) < wet
+    result = band(rain, xb.Difference(rain.time % 10 == 3), over="cell", dependence=dependence)
+    assert (result.status == 0).all()
+    assert_covers((~result.significant.any("cell")).sum(), 100, 0.95)
+
+
 def test_composites_name_their_groups_and_skip_unlabelled_rows():
     data = counts()
     phase = data.phase.where(data.time.dt.year > 1955)

@@ -34,7 +34,21 @@ def test_whole_weights_count_as_repeated_rows(name):
         np.testing.assert_allclose(draw, again.estimate(rows), rtol=1e-5)
 
 
-@pytest.mark.parametrize("name", [n for n in STATISTICS if not n.endswith(("quantile", "sen", "level"))])
+@pytest.mark.parametrize(
+    "name",
+    [
+        "variance",
+        "std",
+        "ratio",
+        "correlation",
+        "linear",
+        "poisson",
+        "binomial",
+        "growth",
+        "smooth",
+        "of_means",
+    ],
+)
 def test_influence_is_the_derivative_in_the_weights(name):
     estimator, values = bound(STATISTICS[name], gappy())
     linear, forward = estimator.linearize(values), estimator.link.forward if estimator.link else np.asarray
@@ -47,7 +61,9 @@ def test_influence_is_the_derivative_in_the_weights(name):
     np.testing.assert_allclose(nudge @ influence, (up - down) / 2e-3, rtol=1e-3, atol=1e-6)
 
 
-@pytest.mark.parametrize("name", ["quantile", "theil_sen", "return_level", "shifting_return_level"])
+@pytest.mark.parametrize(
+    "name", ["quantile", "difference", "theil_sen", "return_level", "shifting_return_level"]
+)
 def test_standard_errors_match_the_spread_of_independent_estimates(name):
     data = counts(250, (20, 15), phi=0)
     estimator, values = bound(STATISTICS[name], data)

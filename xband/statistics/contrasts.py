@@ -14,14 +14,17 @@ from xband.statistics.season import SeasonChoice, check_season, seasonal_cycle
 # One event, with this error in its log, has about the exact upper limits of none: 3.9 for 3.7 at 97.5%.
 EVENTLESS_ERROR = 0.7
 # A band already counts most of the doubt about a small group's variance, from how few rows carry the weights.
-UNCOUNTED_DOUBT = 0.25
+UNCOUNTED_DOUBT = 0.4
+# The pooled variance counts as this many values of a group whose own variance is lower.
+POOLED_DOF = 4
 
 
 @dataclass(frozen=True, eq=False)
 class Difference:
     """The mean of each group less the mean of a reference group: a composite, or a change between periods.
 
-    Each group keeps its own variance, as in Welch's test, so a group needs three values or more.
+    Each group keeps its own variance, as in Welch's test, so a group needs three values or more. The
+    variance of a small group is raised towards the pooled one if it lies below it.
 
     Parameters
     ----------
@@ -130,25 +133,45 @@ def _slow_terms(codes: Ints, slots: Ints) -> int:
     return int(codes.max()) + 1 if 0 < changes <= codes.max() else 1
 
 
+def _members(codes: Ints) -> Floats:
+    return (codes == np.arange(codes.max() + 1)[:, None]).astype(np.float64)
+
+
 def _with_group_variances(linear: Linearization, codes: Ints) -> Linearization:
     """Move each group's own spread from the residuals to the weights, with Welch's degrees of freedom."""
-    residuals = linear.residuals[0]
-    members = (codes == np.arange(codes.max() + 1)[:, None]).astype(np.float64)
+    residuals, members = linear.residuals[0], _members(codes)
     counts, squares = members @ ~np.isnan(residuals), members @ np.nan_to_num(residuals) ** 2
-    free = np.maximum(counts - 1, 1)
-    pooled = squares.sum(axis=0) / free.sum(axis=0)
-    variances = np.where(squares > 0, squares / free, np.where(pooled > 0, pooled, 1.0))
-    parts = members @ linear.weights**2 * variances
-    shares = parts / parts.sum(axis=1, keepdims=True)
-    excess = UNCOUNTED_DOUBT * ((shares**2 / free).sum(axis=1) - 1 / free.sum(axis=0))
-    spread = np.sqrt(variances)[codes]
+    free, even = np.maximum(counts - 1, 1), members @ linear.weights**2
+    variances = np.where(squares > 0, squares / free, squares.max(axis=0) / free.sum(axis=0))
+    # Estimated shares are smallest just when a spread is understated, so even ones are tried too.
+    parts = np.stack(np.broadcast_arrays(even, even * variances))
+    doubt = np.fmax(*((parts / parts.sum(axis=2, keepdims=True)) ** 2 / free).sum(axis=2))
+    spread = np.sqrt(np.where(variances > 0, variances, 1.0))[codes]
     enough = (counts[1:] > 2) & (counts[0] > 2)
     return replace(
         linear,
         residuals=(residuals / spread)[None],
         weights=linear.weights * spread * enough[:, None],
-        dof=1 / np.fmax(excess, 1e-9),
+        dof=1 / np.fmax(UNCOUNTED_DOUBT * (doubt - 1 / free.sum(axis=0)), 1e-9),
     )
+
+
+def _not_understated(residuals: Floats, codes: Ints) -> Floats:
+    """Raise the spread of a group that lies below the pooled one, the more so the smaller the group.
+
+    Five dry days in a row do not show that rain is impossible in their group.
+    """
+    members, used, filled = _members(codes), ~np.isnan(residuals), np.nan_to_num(residuals)
+    free, squares = np.maximum(members @ used - 1, 0), members @ filled**2
+    pooled = squares.sum(axis=0) / free.sum(axis=0)
+    wanted = np.maximum(squares, free * (squares + POOLED_DOF * pooled) / (free + POOLED_DOF))
+    # A constant group has nothing to scale, so it borrows the residuals of the others, in their order.
+    for group, cell in np.argwhere(squares < 1e-12 * wanted):
+        own = used[:, cell] & (codes == group)
+        others = filled[~own & (filled[:, cell] != 0), cell]
+        filled[own, cell] = np.resize(others, np.count_nonzero(own))
+        squares[group, cell] = np.sum(filled[own, cell] ** 2)
+    return np.where(used, filled * np.sqrt(np.where(squares > 0, wanted / squares, 1.0))[codes], np.nan)
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -156,7 +179,9 @@ class GroupDifferences(LeastSquares):
     codes: Ints  # each row's group; 0 is the reference and -1 none
 
     def linearize(self, values: Floats) -> Linearization:
-        return _with_group_variances(super().linearize(values), self.codes)
+        linear = super().linearize(values)
+        linear = replace(linear, residuals=_not_understated(linear.residuals[0], self.codes)[None])
+        return _with_group_variances(linear, self.codes)
 
 
 def _over_reference(means: Floats) -> Floats:

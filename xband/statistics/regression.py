@@ -155,7 +155,7 @@ def _check_distinct(design: Floats, labels: list[str]) -> None:
     solved = solve_contrasts(np.eye(len(labels), design.shape[1]), (rows.T @ rows)[None])[1][0]
     if tangled := [label for label, row in zip(labels, solved, strict=True) if np.isnan(row).any()]:
         raise ValueError(
-            f"predictors cannot be told apart in the {len(rows)} complete rows: {tangled} follow from the "
+            f"predictors cannot be told apart in the {len(rows)} complete rows: {tangled[:8]} follow from the "
             "other terms. Drop one, use fewer harmonics, or pass season='keep'."
         )
 
