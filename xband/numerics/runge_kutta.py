@@ -38,13 +38,17 @@ def advanced(state: Floats, slopes: Floats, shares: Floats, step: float) -> Floa
 
 
 @kernel
-def note_error(state: Floats, slopes: Floats, step: float, worst: Floats, largest: Floats) -> None:
-    """Keep each member's worst error so far, relative to the largest that its compartment has been."""
-    for s in range(len(state)):
-        for i in range(state.shape[1]):
+def relative_errors(start: Floats, end: Floats, slopes: Floats, step: float, sizes: Floats) -> Floats:
+    """Each member's worst error. It is infinite after an overflow, and zero for one that was lost before."""
+    worst = np.zeros(start.shape[1])
+    for s in range(len(start)):
+        for i in range(len(worst)):
             error = 0.0
             for stage in range(6):
                 error += ERROR[stage] * slopes[stage, s, i]
-            largest[s, i] = max(largest[s, i], abs(state[s, i]))
-            share = abs(error) * step / (largest[s, i] + 1e-300)
+            share = abs(error) * step / (max(sizes[s, i], abs(end[s, i])) + 1e-300)
             worst[i] = max(worst[i], share) if share == share else np.inf
+    for s in range(len(start)):
+        for i in range(len(worst)):
+            worst[i] = 0.0 if np.isnan(start[s, i]) else worst[i]
+    return worst

@@ -42,8 +42,8 @@ class Compartments:
     kind
         "differential", or "difference" for ``state += step * change``.
     step
-        The step of difference equations, by default 1. For differential equations it is the longest step,
-        by default 0.5, and is halved for each set of parameters until the solution is accurate.
+        The step of difference equations. For differential equations it is the longest step, which is halved
+        up to eight times where a set of parameters needs it. A system too stiff for that gives NaN.
 
     Raises
     ------
@@ -71,13 +71,13 @@ class Compartments:
     incidence: Observed = None
     period: float = 1.0
     kind: str = "differential"
-    step: float | None = None
+    step: float = 1.0
 
     def __post_init__(self) -> None:
         check_choice("kind", self.kind, ("differential", "difference"))
         if not callable(self.equations):
             raise TypeError(f"equations must be a function that returns the flows, not {self.equations!r}.")
-        for name, value in (("period", self.period), ("step", 1.0 if self.step is None else self.step)):
+        for name, value in (("period", self.period), ("step", self.step)):
             if not (isinstance(value, Real) and 0 < value < np.inf):
                 raise ValueError(f"{name} must be a positive number, not {value!r}.")
         given = [each for each in (self.prevalence, self.incidence) if each is not None]
@@ -133,10 +133,10 @@ class Compartments:
         has_windows = any(is_incidence for _, is_incidence in self._outputs.values())
         asked = np.stack([t.ravel(), np.maximum(t.ravel() - self.period, 0)][: 1 + has_windows])
         times, where = np.unique(asked, return_inverse=True)
-        solver, step = (integrate, 0.5) if self.kind == "differential" else (iterate, 1.0)
+        solver = integrate if self.kind == "differential" else iterate
         read = [system.rows[key] for key, _ in self._outputs.values()]
         with np.errstate(all="ignore"):  # a step that is too long may overflow, and is then halved
-            paths = solver(system.rates_for, state, times, self.step or step, read)
+            paths = solver(system.rates_for, state, times, self.step, read)
         results = {}
         for path, (name, (_, is_incidence)) in zip(paths, self._outputs.items(), strict=True):
             now, *before = (path[at] for at in where.reshape(asked.shape))

@@ -10,6 +10,9 @@ from xband.statistics.models.optimiser import Solution, Stencil
 
 # The optimiser leaves residuals of this relative size after a fit to exact values.
 EXACT = 1e4 * ROUNDING
+POWERS = (0.0, 0.5, 1.0, 1.5, 2.0)  # of the curve, to which the variance may be proportional
+LOWEST_SHARE = 0.01  # of its peak, below which the curve no longer shrinks the noise
+EVIDENCE = 3.0  # the gain in twice the log-likelihood that a power other than zero must bring
 
 
 def linearized(
@@ -29,6 +32,8 @@ def linearized(
     known = (np.nan_to_num(unexplained).max(axis=2) < 1e-3) & (spread > 0)
     # Precisions belong to the noise, so half of each goes to the residual, to make it stationary.
     root = np.sqrt(weights) if not isinstance(loss, Absolute) else np.sign(weights)
+    if not isinstance(loss, Absolute):
+        root = root / _spread_along(mu, root * residuals, weights > 0, series)
     pull = np.where(root > 0, weights / root, 0.0)
     parts = [
         _merged(
@@ -75,6 +80,25 @@ def _working(
                 residuals[:, columns] /= mean
                 weights[:, columns] *= mean
     return residuals, weights, None
+
+
+def _spread_along(mu: Floats, residuals: Floats, used: Floats, series: int) -> Floats:
+    """The residuals' size as a power of the curve, for each series: 1 unless they clearly ask for more.
+
+    Counts scatter most where the curve is high, which is also where a fit by least squares listens most.
+    """
+    height, squares, used = (a.reshape(len(mu) * series, -1) for a in (np.abs(mu), residuals**2, used))
+    height = np.where(used, np.nan_to_num(height), 0.0)
+    logs = np.where(used, np.log(height / (height.max(axis=1, keepdims=True) + 1e-300) + LOWEST_SHARE), 0.0)
+    count, total = used.sum(axis=1), logs.sum(axis=1)
+    # Minus twice the normal log-likelihood under a variance proportional to each power.
+    costs = [
+        count * np.log((squares * np.exp(-power * logs)).sum(axis=1))
+        + power * total
+        + EVIDENCE * (power != 0)
+        for power in POWERS
+    ]
+    return np.exp(np.array(POWERS)[np.argmin(costs, axis=0), None] / 2 * logs).reshape(mu.shape)
 
 
 def _as_signs(residuals: Floats, weights: Floats, series: int) -> tuple[Floats, Floats, Floats]:

@@ -5,69 +5,63 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from xband.protocols import Floats
+from xband.protocols import Floats, Ints
 
 # rates(t, state, out) writes the (s, m) rates of change. A factory gives it for some members of the batch.
 Rates: TypeAlias = Callable[[float, Floats, Floats], None]
 
 # For the fourth-order error estimate of one step; the fifth-order solution that is kept is far closer.
-TOLERANCE = 2e-5
-# A rate that jumps within a step never meets the tolerance, so the shortest step is allowed this much.
-LAST_TOLERANCE = 1e-2
-HALVINGS = (0, 1, 2, 4, 6)
+TOLERANCE = 1e-6
+# A rate that jumps within a step may never meet the tolerance, so the shortest step is allowed this much.
+LAST_TOLERANCE = 1e-3
+MOST_HALVINGS = 8
 
 
 def integrate(
     rates_for: Callable[[Any], Rates], state: Floats, times: Floats, step: float, read: Sequence[int]
 ) -> Floats:
     """The rows ``read`` of the solution at sorted times, as (read, times, m); NaN where it is too stiff."""
-    paths = np.full((len(read), len(times), state.shape[1]), np.nan)
-    members = np.arange(state.shape[1])
-    rates = np.empty_like(state)
-    rates_for(members)(0.0, state, rates)
-    members = members[np.isfinite(rates + state).all(axis=0)]
-    for halvings in HALVINGS:
-        if not len(members):
-            break
-        path, error = _march(rates_for(members), state.take(members, axis=1), times, step / 2**halvings, read)
-        accurate = error <= (LAST_TOLERANCE if halvings == HALVINGS[-1] else TOLERANCE)
-        paths[..., members[accurate]] = path[..., accurate]
-        members = members[~accurate]
+    paths, members = np.empty((len(read), len(times), state.shape[1])), np.arange(state.shape[1])
+    # Errors count against the most that a compartment has held, or else the smallest that starts filled.
+    least = np.where(state != 0, np.abs(state), np.inf).min(axis=0)
+    sizes = np.maximum(np.abs(state), np.where(np.isfinite(least), least, 0.0))
+    rates, taken = rates_for(members), 0
+
+    def advance(
+        rates: Rates, members: Ints, state: Floats, sizes: Floats, t: float, length: float, halvings: int = 0
+    ) -> Floats:
+        """One step, which the members that need it repeat as two halves."""
+        end, errors = _cash_karp(rates, state, sizes, t, length)
+        if halvings == MOST_HALVINGS:
+            end[:, errors > LAST_TOLERANCE] = np.nan
+        elif len(rough := np.flatnonzero(errors > TOLERANCE)):
+            members, part, sizes = members[rough], state.take(rough, axis=1), sizes.take(rough, axis=1)
+            rates = rates_for(members)
+            for start in (t, t + length / 2):
+                part = advance(rates, members, part, sizes, start, length / 2, halvings + 1)
+            end[:, rough] = part
+        return end
+
+    for i, (time, whole) in enumerate(zip(times.tolist(), _whole_steps(times, step), strict=True)):
+        while taken < whole:
+            state, taken = advance(rates, members, state, sizes, taken * step, step), taken + 1
+            np.fmax(sizes, np.abs(state), out=sizes)
+        # A time between two nodes is reached by a side step, which leaves the march as it was.
+        rest = time - taken * step
+        paths[:, i] = (
+            advance(rates, members, state, sizes, taken * step, rest) if rest > 1e-9 * step else state
+        )[read]
     return paths
 
 
-def _march(
-    rates: Rates, state: Floats, times: Floats, step: float, read: Sequence[int]
-) -> tuple[Floats, Floats]:
-    from xband.numerics.runge_kutta import NODES, STAGES, advanced, note_error
+def _cash_karp(rates: Rates, start: Floats, sizes: Floats, t: float, length: float) -> tuple[Floats, Floats]:
+    from xband.numerics.runge_kutta import NODES, STAGES, advanced, relative_errors
 
-    slopes, path = (
-        np.empty((len(NODES), *state.shape)),
-        np.full((len(read), len(times), state.shape[1]), np.nan),
-    )
-    worst = np.zeros(state.shape[1])
-    # A compartment that starts empty is measured against the smallest that does not.
-    least = np.where(state != 0, np.abs(state), np.inf).min(axis=0)
-    largest = np.maximum(np.abs(state), np.where(np.isfinite(least), least, 0.0))
-
-    def stepped(start: Floats, t: float, length: float) -> Floats:
-        current = start
-        for slope, node, shares in zip(slopes, NODES, STAGES, strict=True):
-            rates(t + node * length, current, slope)
-            current = advanced(start, slopes, shares, length)
-        note_error(current, slopes, length, worst, largest)
-        return current
-
-    taken = 0
-    for i, (time, whole) in enumerate(zip(times.tolist(), _whole_steps(times, step), strict=True)):
-        while taken < whole:
-            state, taken = stepped(state, taken * step, step), taken + 1
-        # A time between two nodes is reached by a side step, which leaves the march as it was.
-        rest = time - taken * step
-        path[:, i] = (stepped(state, taken * step, rest) if rest > 1e-9 * step else state)[read]
-        if (worst > LAST_TOLERANCE).all():
-            break
-    return path, worst
+    slopes, state = np.empty((len(NODES), *start.shape)), start
+    for slope, node, shares in zip(slopes, NODES, STAGES, strict=True):
+        rates(t + node * length, state, slope)
+        state = advanced(start, slopes, shares, length)
+    return state, relative_errors(start, state, slopes, length, sizes)
 
 
 def iterate(
