@@ -39,7 +39,7 @@ def test_incidence_is_the_flow_over_the_period():
     found, now, before = (
         both(T, beta=1.7, gamma=0.4),
         exact(T, 1.7, 0.4),
-        exact(np.maximum(T - 2, 0), 1.7, 0.4),
+        np.where(T < 2, np.nan, exact(T - 2, 1.7, 0.4)),
     )
     close(found["ill"], now[1], rtol=1e-4)
     close(found["new"], (before - now)[0], rtol=1e-4)
@@ -80,6 +80,7 @@ def test_a_late_part_of_the_data_still_starts_from_the_origin():
         (partial(xb.Compartments, sir_flows, SCHOOL, prevalence="E"), "'E' is not among"),
         (partial(xb.Compartments, sir_flows, {"S": 1, "I": 1}, prevalence="I"), "'R' is not among"),
         (partial(xb.Compartments, sir_flows, SCHOOL, incidence=("S", "R")), "not among the flows"),
+        (partial(xb.Compartments, sir_flows, SCHOOL, incidence="R", period=7), "origin at least 7 before"),
         (partial(xb.Compartments, sir_flows, SCHOOL, prevalence="I", incidence="R"), "mapping"),
         (
             partial(xb.Compartments, lambda S, gamma: {"I": gamma * S}, SCHOOL, prevalence="I"),
@@ -89,7 +90,7 @@ def test_a_late_part_of_the_data_still_starts_from_the_origin():
 )
 def test_mistakes_are_named(build, message):
     with pytest.raises(ValueError, match=message):
-        xb.fit(IN_BED, xb.Model(build(), SIR.p0))
+        xb.fit(IN_BED, xb.Model(build(), SIR.p0, origin=SIR.origin))
 
 
 def test_times_before_the_origin_are_refused():

@@ -213,3 +213,11 @@ def test_default_bands_cover_with_two_correlated_series(options):
     truth = xr.DataArray([1.0, 0.1], dims="estimand")
     for hits in ((band.lower < truth) & (truth < band.upper)).sum("cell"):
         assert_covers(hits, 200, 0.88, 0.95)
+
+
+def test_the_default_covers_when_the_noise_grows_with_the_curve():
+    mu = growth(np.arange(60.0)[:, None], 1, 0.08)
+    y = series(np.random.default_rng(0).negative_binomial(5, 1 / (1 + mu / 5), (60, 200)))
+    r = xb.bootstrap(y, xb.Model(growth, {"a": 0, "b": 0.05}), replicates=200, seed=0)
+    band = xb.interval(r.sel(estimand="b"), level=0.9)
+    assert_covers(((band.lower < 0.08) & (band.upper > 0.08)).sum(), 200, 0.88, 0.97)

@@ -38,7 +38,8 @@ class Compartments:
         The flow whose total over the ``period`` that ends at each time is observed, or a mapping from
         variable names to flows. A compartment's name stands for its gain.
     period
-        The window of an incidence: 7 for weekly counts on dates.
+        The window of an incidence: 7 for weekly counts on dates. An incidence is NaN where its window begins
+        before the origin.
     kind
         "differential", or "difference" for ``state += step * change``.
     step
@@ -144,8 +145,17 @@ class Compartments:
             # Once an epidemic is over, the solver's error must not turn a count negative.
             noise = 1e-9 * np.abs(path).max(axis=0)
             values = np.where((values < 0) & (values > -noise), 0.0, values)
+            if is_incidence:
+                values[t.ravel() < self.period * (1 - 1e-9)] = np.nan
             results[name] = values.T.reshape(np.broadcast_shapes(shape, t.shape))
         return results.get(None, results)
+
+    def check_times(self, t: Floats) -> None:
+        if self.prevalence is None and t.min() < self.period * (1 - 1e-9):
+            raise ValueError(
+                f"The first incidence, at t={t.min():g}, covers a period of {self.period:g} that begins before "
+                f"the origin. Give the Model an origin at least {self.period:g} before the first observation."
+            )
 
     def _initial(self, parameters: Mapping[str, Floats]) -> Mapping[str, Any]:
         if callable(self.initial):

@@ -27,18 +27,22 @@ def linearized(
     information = np.ascontiguousarray((slopes * weights[:, None]) @ slopes.transpose(0, 2, 1))
     inverse = invert(information)
     # With a parameter dropped as redundant, neither it nor those that stand in for it can be told.
-    spread = np.sqrt(np.einsum("kpp->kp", information))
-    unexplained = np.abs(inverse @ information - np.eye(p)) * spread[:, :, None] / spread[:, None, :]
-    known = (np.nan_to_num(unexplained).max(axis=2) < 1e-3) & (spread > 0)
+    sizes = np.sqrt(np.einsum("kpp->kp", information))
+    unexplained = np.abs(inverse @ information - np.eye(p)) * sizes[:, :, None] / sizes[:, None, :]
+    known = (np.nan_to_num(unexplained).max(axis=2) < 1e-3) & (sizes > 0)
     # Precisions belong to the noise, so half of each goes to the residual, to make it stationary.
     root = np.sqrt(weights) if not isinstance(loss, Absolute) else np.sign(weights)
+    errors = root * residuals
     if not isinstance(loss, Absolute):
-        root = root / _spread_along(mu, root * residuals, weights > 0, series)
+        spread = _spread_along(mu, errors, weights > 0, series)
+        root, errors = root / spread, errors / spread
+        if (uneven := (spread != 1).any(axis=1)).any():
+            errors[uneven] = _less_projection(errors[uneven], slopes[uneven] * root[uneven, None])
     pull = np.where(root > 0, weights / root, 0.0)
     parts = [
         _merged(
             (inverse @ (slopes * pull[:, None])).reshape(k, p, series, -1),
-            (root * residuals).reshape(k, series, -1),
+            errors.reshape(k, series, -1),
             weights > 0,
         )
     ]
@@ -99,6 +103,14 @@ def _spread_along(mu: Floats, residuals: Floats, used: Floats, series: int) -> F
         for power in POWERS
     ]
     return np.exp(np.array(POWERS)[np.argmin(costs, axis=0), None] / 2 * logs).reshape(mu.shape)
+
+
+def _less_projection(errors: Floats, slopes: Floats) -> Floats:
+    """The residuals of the efficient fit: an inefficient fit's own error would read as persistence."""
+    from xband.numerics.symmetric import invert
+
+    moved = invert(np.ascontiguousarray(slopes @ slopes.transpose(0, 2, 1))) @ (slopes @ errors[:, :, None])
+    return errors - (moved * slopes).sum(axis=1)
 
 
 def _as_signs(residuals: Floats, weights: Floats, series: int) -> tuple[Floats, Floats, Floats]:

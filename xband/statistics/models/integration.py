@@ -11,7 +11,7 @@ from xband.protocols import Floats, Ints
 Rates: TypeAlias = Callable[[float, Floats, Floats], None]
 
 # For the fourth-order error estimate of one step; the fifth-order solution that is kept is far closer.
-TOLERANCE = 1e-6
+TOLERANCE = 3e-6
 # A rate that jumps within a step may never meet the tolerance, so the shortest step is allowed this much.
 LAST_TOLERANCE = 1e-3
 MOST_HALVINGS = 8

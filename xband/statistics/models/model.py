@@ -10,6 +10,7 @@ import numpy as np
 from xband.protocols import Argument, Estimands, Floats, Source
 from xband.statistics.mean import checked_weights
 from xband.statistics.models.clock import model_time
+from xband.statistics.models.compartments import Compartments
 from xband.statistics.models.curve import Curve, probed
 from xband.statistics.models.estimator import BoundModel
 from xband.statistics.models.inputs import Input
@@ -150,6 +151,8 @@ class Model:
 
     def bind(self, source: Source) -> BoundModel:
         t, origin = model_time(source.axis, self.origin)
+        if isinstance(self.func, Compartments):
+            self.func.check_times(t)
         curve = self.curve(t, source)
         if curve.series is not None:
             curve = curve.restricted(_observed(source, curve.series))
