@@ -299,3 +299,17 @@ def test_plots_show_the_data_the_bands_and_the_influence():
     with pytest.raises(ValueError, match="Select one curve"):
         xb.predict(xb.fit(logistic_cells(), LOGISTIC), LOGISTIC, [1, 2]).xband.plot()
     plt.close("all")
+
+
+def test_an_unlabelled_array_holds_a_regressions_new_values():
+    x = series(np.random.default_rng(0).normal(size=30))
+    f = xb.fit(1 + 2 * x, xb.Regression(x))
+    close(xb.predict(f, xb.Regression(x), xr.DataArray([1.0, 5.0], dims="time")).estimate, [3, 11])
+
+
+def test_fixed_values_follow_their_cells():
+    people = xr.DataArray([3.0, 1, 2], {"cell": [20, 0, 10]})
+    model = xb.Model(lambda t, people, **p: people * logistic(t, **p), LOGISTIC.p0, fixed={"people": people})
+    f = xb.fit(logistic_cells(3), model)
+    close(xb.predict(f, model, [40]).estimate, f.fitted.sel(time=[40]))
+    close(xb.predict(f.sel(cell=20), model, [40]).estimate, f.fitted.sel(time=[40], cell=20))

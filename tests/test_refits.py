@@ -221,3 +221,11 @@ def test_the_default_covers_when_the_noise_grows_with_the_curve():
     r = xb.bootstrap(y, xb.Model(growth, {"a": 0, "b": 0.05}), replicates=200, seed=0)
     band = xb.interval(r.sel(estimand="b"), level=0.9)
     assert_covers(((band.lower < 0.08) & (band.upper > 0.08)).sum(), 200, 0.88, 0.97)
+
+
+def test_parameters_that_the_data_cannot_tell_have_no_default_draws():
+    tangled = xb.Model(lambda t, a, c, b: a + c + b * t, {"a": 1, "c": 1, "b": 1})
+    r = xb.bootstrap(noisy_line(), tangled, replicates=20, seed=0)
+    assert r.draws.notnull().all("replicate").values.tolist() == [False, False, True]
+    with pytest.raises(RuntimeError, match=r"0 of 20 replicates.*values"):
+        xb.bootstrap(noisy_line(3), LINE, replicates=20)

@@ -59,6 +59,8 @@ def fit(data: Data, model: StatisticLike, *, dim: Dims = "time", seed: Seed = No
     estimator = spec.bind(source)
     if not isinstance(estimator, Fittable):
         raise TypeError(f"model={model!r} has no fitted values. Use a Model, 'trend' or a Regression.")
+    if estimator.estimands.dim in source.sample_dims:
+        raise TypeError(f"The estimate of model={model!r} is itself the fitted curve. Get it from bands().")
     terms = curve_terms(spec, source, estimator)
     facts = {**curve_attrs(spec, source, estimator), "dim": source.axis.name}
     names, count = None, 1

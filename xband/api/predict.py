@@ -85,7 +85,7 @@ def predict(
     if not isinstance(result, xr.Dataset) or "estimate" not in result or "lower" in result:
         raise TypeError("result must come from bootstrap(data, model) or fit(data, model).")
     spec, seed, dim = as_statistic(model), resolve_seed(seed), result.attrs.get("dim", "time")
-    source = new_positions(at, dim)
+    source = new_positions(at, dim, spec)
     if isinstance(spec, Model):
         curve = recall_model(result, spec, source, [series] if isinstance(series, str) else series)
     elif not isinstance(spec, Trend | Regression):
@@ -160,7 +160,7 @@ def _labelled(
         dims = (*lead, *(["series"] if named else []), dim)
         return layout.variable(array, dims, {"long_name": long_name, "units": units})
 
-    coords: dict[Any, Any] = {dim: (dim, at[dim].values, at[dim].attrs)}
+    coords: dict[Any, Any] = {dim: (dim, at.get_index(dim), at[dim].attrs)}
     if curve.series is not None and "series" not in layout.coords:
         names = np.array(curve.series, object)
         coords["series"] = ("series", names) if named else ((), names.reshape(()))

@@ -31,9 +31,9 @@ class Recalled:
     origin: Any = None
 
 
-def new_positions(at: Any, dim: Hashable) -> LabelledSource:
+def new_positions(at: Any, dim: Hashable, spec: Any) -> LabelledSource:
     """A Dataset along ``dim``, with any predictors that came with the positions."""
-    if isinstance(at, xr.DataArray) and dim in at.indexes and at.name != dim:
+    if isinstance(at, xr.DataArray) and at.name != dim and (dim in at.indexes or _is_predictor(at, spec)):
         at = at.to_dataset(name="x" if at.name is None else at.name)
     elif not isinstance(at, xr.Dataset):
         values = at if isinstance(at, pd.Index) else np.atleast_1d(at)
@@ -46,6 +46,13 @@ def new_positions(at: Any, dim: Hashable) -> LabelledSource:
     if not np.isfinite(source.axis.position).all():
         raise ValueError("at holds an infinite position. Give finite numbers or dates.")
     return source
+
+
+def _is_predictor(at: xr.DataArray, spec: Any) -> bool:
+    """Whether an array without labels holds a regression's new values, rather than positions."""
+    return isinstance(spec, Regression) and (
+        at.name is not None or getattr(spec.predictors, "name", "") is None
+    )
 
 
 def fitted_series(result: xr.Dataset) -> list[str]:
@@ -131,7 +138,10 @@ def argument(value: Any, name: str, source: LabelledSource, result: xr.Dataset) 
     if key is not None and key in source.data.variables:  # type: ignore[union-attr]
         return source.data[key]
     if isinstance(value, str) and value not in result.coords:
-        raise ValueError(f"{name}={value!r} is in neither at nor result. Pass at as a Dataset that holds it.")
+        raise ValueError(
+            f"{name}={value!r} is in neither at nor result. Pass at as a Dataset that holds it, "
+            "or give the model the DataArray itself."
+        )
     return result[value] if isinstance(value, str) else value
 
 

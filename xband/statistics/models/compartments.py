@@ -153,8 +153,8 @@ class Compartments:
     def check_times(self, t: Floats) -> None:
         if self.prevalence is None and t.min() < self.period * (1 - 1e-9):
             raise ValueError(
-                f"The first incidence, at t={t.min():g}, covers a period of {self.period:g} that begins before "
-                f"the origin. Give the Model an origin at least {self.period:g} before the first observation."
+                f"The first incidence, at t={t.min():g}, covers a period of {self.period:g} that begins "
+                f"before the origin. Give the Model an origin at least {self.period:g} before the first value."
             )
 
     def _initial(self, parameters: Mapping[str, Floats]) -> Mapping[str, Any]:

@@ -122,6 +122,8 @@ class BoundModel(Estimator):
         weights = np.nan_to_num(self.optimiser.loss.working(base, curves[0]).weights)
         mu, slopes = np.where(weights > 0, curves[0], 0.0), slopes_of(curves, nudges, weights)
 
+        unknown, errors = np.isnan(errors), np.nan_to_num(errors)
+
         def sample_of(draws: Ints, cells: Ints) -> Sample:
             target = mu[cells]
             for j in range(p):
@@ -133,6 +135,9 @@ class BoundModel(Estimator):
         noise = np.where(self.logarithmic[p:, None] > 0, noise * np.exp(shift / noise), noise + shift)
         noise = np.clip(noise, *self.noise_limits.T[:, :, None])
         moved.estimates[:, p:] = np.where((moved.outcomes > Outcome.NOT_CONVERGED)[:, None], np.nan, noise)
+        # The data may tell some parameters' errors and not others'.
+        moved.estimates[unknown] = np.nan
+        moved.outcomes[unknown.all(axis=1) & (fit.outcomes <= Outcome.NOT_CONVERGED)] = Outcome.TOO_FEW_VALUES
         return moved
 
     def simulate(self, values: Floats, cell_numbers: Ints, replicates: range, seed: int) -> Floats:
