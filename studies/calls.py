@@ -81,7 +81,7 @@ def _calls(replicates: int) -> dict[str, Call]:
         "Quantile": bands_of(lambda x: xband.Quantile(0.75)),
         "Variance": bands_of(lambda x: xband.Variance()),
         "StandardDeviation": bands_of(lambda x: xband.StandardDeviation()),
-        "ReturnLevel": bands_of(lambda x: xband.ReturnLevel(20)),
+        "ReturnLevel": lambda xb, x: xb.bands(x.drop_vars("time"), xb.ReturnLevel(20), **run),
         "OfMeans": bands_of(lambda x: xband.OfMeans(lambda mean: np.log(mean))),
         "Statistic": bands_of(lambda x: xband.Statistic(lambda values, axis: np.nanstd(values, axis=axis))),
         "Model": bands_of(lambda x: decay()),
