@@ -8,11 +8,13 @@ import subprocess
 import sys
 import textwrap
 import threading
+import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import dask
 import dask.array as da
+import numba
 import numpy as np
 import pytest
 import xarray as xr
@@ -93,6 +95,28 @@ def test_a_call_works_after_ctrl_c():
         xb.bands(data, xb.OfMeans(interrupted))
     assert options.current() == settings
     assert_same(xb.bands(data, seed=0), expected)
+
+
+@posix_only
+def test_ctrl_c_inside_a_kernel_is_a_keyboard_interrupt():
+    @numba.njit(nogil=True)
+    def spin(flags):
+        flags[0] = 1
+        while not flags[1]:
+            np.sort(flags)  # opaque to the compiler, so the flag is read again
+        return flags.copy(), flags.copy()
+
+    def interrupt():
+        while not flags[0]:
+            time.sleep(0.001)
+        signal.pthread_kill(threading.main_thread().ident, signal.SIGINT)
+        time.sleep(0.05)
+        flags[1] = 1
+
+    flags = np.zeros(2)
+    threading.Thread(target=interrupt, daemon=True).start()
+    with pytest.raises(KeyboardInterrupt):
+        thread_each(spin, [flags])
 
 
 def test_calls_from_several_threads_do_not_mix():

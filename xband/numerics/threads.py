@@ -47,7 +47,7 @@ def thread_map(function: Callable[[T], R], items: Sequence[T], item_bytes: int =
             raise CancelledError
         # Empty and degenerate cells give NaN by design, and are reported by a status.
         with options.local(inner), single_threaded(), np.errstate(all="ignore"):
-            return function(item)
+            return _interruptibly(function, item)
 
     results = map(run, items) if workers == 1 else _pooled(run, items, workers)
     return _with_progress(results, len(items), outer.progress)
@@ -55,6 +55,18 @@ def thread_map(function: Callable[[T], R], items: Sequence[T], item_bytes: int =
 
 def thread_each(function: Callable[[T], object], items: Sequence[T], item_bytes: int = 0) -> None:
     deque(thread_map(function, items, item_bytes), maxlen=0)
+
+
+def _interruptibly(function: Callable[[T], R], item: T) -> R:
+    try:
+        return function(item)
+    except SystemError as error:  # how numba reports a Ctrl-C that came while a kernel ran
+        cause: BaseException | None = error
+        while isinstance(cause, SystemError):
+            cause = cause.__cause__
+        if isinstance(cause, KeyboardInterrupt):
+            raise cause from None
+        raise
 
 
 def _pooled(function: Callable[[T], R], items: Iterable[T], workers: int) -> Iterator[R]:
