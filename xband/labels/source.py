@@ -102,7 +102,10 @@ class LabelledSource:
         if not array.dims:
             raise ValueError(f"{name} is a single value; it must run along {self.sample_dims}.")
         sizes = {d: self.data.sizes[d] for d in self.sample_dims}
-        values = matched(array, self.data, name).set_dims(sizes).values.ravel()
+        variable = matched(array, self.data, name)
+        if isinstance(variable.dtype, pd.DatetimeTZDtype):
+            variable = xr.Variable(variable.dims, np.asarray(variable.data, "datetime64[us]"))
+        values = variable.set_dims(sizes).values.ravel()
         label = name if array.name is None else str(array.name)
         return Column(label, values if self.order is None else values[self.order], array.attrs.get("units"))
 

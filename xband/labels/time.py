@@ -108,8 +108,8 @@ def _date_axis(name: str, index: pd.Index) -> Axis:
         # Months differ in length, so monthly and annual stamps are only regular when counted in months.
         if np.ptp(day) <= 3 and ((np.diff(months) > 0) == (steps > 0)).all():
             calendar = Calendar(days, year, (month + 0.5) / 12, month)
-            return Axis(name, np.asarray(index), months / 12, _slots(months), "year", calendar)
-    return Axis(name, np.asarray(index), days / year, _slots(days), "year", Calendar(days, year, phase, None))
+            return Axis(name, index.values, months / 12, _slots(months), "year", calendar)
+    return Axis(name, index.values, days / year, _slots(days), "year", Calendar(days, year, phase, None))
 
 
 def _slots(position: Floats) -> Ints:

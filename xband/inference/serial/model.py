@@ -163,14 +163,17 @@ class NoiseModel:
             # A sample that missed the long tail looks less skewed than it is, and is the one that errs most.
             common = SKEW_ALLOWANCE * (prior.skewness[kind, family] if prior else with_feedback)
             skew[rows, cells] = lopsided * np.where(np.abs(own) > np.abs(common), own, common)
-        if linear.dof is not None:
-            extra += screened.scatter(np.broadcast_to(1 / linear.dof, linear.estimate.shape))
+        stated = (
+            0.0
+            if linear.dof is None
+            else screened.scatter(np.broadcast_to(1 / linear.dof, linear.estimate.shape))
+        )
         status[(status == Status.OK) & ~(std_error > 0)] = Status.NO_VARIATION
         blank = status != Status.OK
         std_error[blank], curves[blank] = np.nan, 0.0
         bend, details = (a if a is None else screened.scatter(a) for a in (linear.bend, linear.details))
         # Separate doubts add up to a lighter tail than one doubt of their total size.
-        dof = 1 / np.minimum(spread + extra, np.maximum(spread, 1 / 3))
+        dof = 1 / np.minimum(spread + extra + stated, np.maximum(spread + stated, 1 / 3))
         if bend is not None:
             skew = np.zeros(shape)  # the statistic has allowed for it
         return NoiseFit(
