@@ -164,6 +164,12 @@ def test_bands_in_one_call_equal_the_two_steps(method, scheme):
     assert_same(band.drop_vars("failures").compute(), expected)
 
 
+def test_bca_on_discrete_data_does_not_hang_on_rounding():
+    data = (field(40) > 0.5) / 10
+    call = {"scheme": xb.BlockBootstrap(2), "method": "bca", "over": (), "replicates": 300, "seed": 0}
+    assert_same(xb.bands(data, "mean", **call).upper.variable, xb.bands(data, np.mean, **call).upper.variable)
+
+
 def test_bca_agrees_with_scipy():
     y = np.random.default_rng(1).lognormal(size=40)
     data = xr.DataArray(y, dims="time")

@@ -162,6 +162,7 @@ def test_samples_are_lazy_and_coordinates_travel_with_their_rows():
         field(20).assign_coords(label=("time", list("abcdefghijklmnopqrst"))).transpose("lat", "time", "lon")
     )
     dataset = xr.Dataset({"tas": data, "twice": 2 * data, "height": 2.0})
+    dataset["label"] = dataset.label.chunk()
     with no_compute():
         samples = xb.bootstrap_samples(
             dataset.isel(time=slice(None, None, -1)), xb.BlockBootstrap(4), replicates=5, seed=0

@@ -21,6 +21,7 @@ from xband.schemes.specs import SchemeLike
 from xband.schemes.streams import resolve_seed
 
 D = TypeVar("D", xr.DataArray, xr.Dataset)
+_ROW = "xband row"
 
 
 def bootstrap_samples(
@@ -90,10 +91,18 @@ def bootstrap_samples(
 
     def travelling(coord: xr.DataArray) -> xr.Variable:
         numbers = xr.DataArray(np.arange(coord.size).reshape(coord.shape), dims=coord.dims)
-        at = resampled(numbers)
-        labels = _padded(coord.values, np.ptp(units.sizes) > 0)
+        labels = coord.variable.stack({_ROW: coord.dims})
+        labels = labels.astype(object) if labels.dtype.kind == "U" else labels
+        labels = labels.pad({_ROW: (0, 1)}) if np.ptp(units.sizes) else labels  # the label of no row
         return xr.apply_ufunc(
-            _labels_at, at, kwargs={"labels": labels}, dask="parallelized", output_dtypes=[labels.dtype]
+            _labels_at,
+            resampled(numbers),
+            # Variable.chunk would compute lazy text, to see whether it holds dates.
+            labels.copy(data=labels.data.rechunk(-1)) if labels.chunks else labels.chunk(-1),
+            input_core_dims=[[], [_ROW]],
+            dask="parallelized",
+            output_dtypes=[labels.dtype],
+            keep_attrs=False,
         )
 
     moving = [name for name, coord in data.coords.items() if set(coord.dims) & set(dims)]
@@ -130,13 +139,5 @@ class _Taker:
         return {"rows": taken.reshape(len(replicates), *self.shape, -1)}
 
 
-def _padded(labels: np.ndarray, with_gaps: bool) -> np.ndarray:
-    """The labels, flat, and after them the one that stands for no row."""
-    flat = xr.DataArray(
-        labels.ravel().astype(object) if labels.dtype.kind == "U" else labels.ravel(), dims="row"
-    )
-    return (flat.pad(row=(0, 1)) if with_gaps else flat).values
-
-
 def _labels_at(numbers: np.ndarray, labels: np.ndarray) -> np.ndarray:
-    return labels[np.nan_to_num(numbers, nan=-1).astype(np.intp)]
+    return labels.ravel()[np.nan_to_num(numbers, nan=-1).astype(np.intp)]

@@ -22,6 +22,7 @@ from xband.statistics.season import harmonics
 MOST_WINDOWS = 256  # a longer series is left out a window at a time
 HARMONICS = 4
 SIZING_REPLICATES = 200
+SIZE_DOF = 4  # over the unexplained share; set by simulation with quantiles
 # The size is a fixed property of the data, so it does not follow the call's seed.
 SIZING_STREAM = Stream(0, "size of an empirical influence curve")
 ROUNDING = 64 * np.finfo(np.float64).eps
@@ -105,7 +106,7 @@ class Empirical(Estimator):
             self.per_row(self._without_cycle(curve, used), values),
             np.broadcast_to(used / used.sum(axis=0), (len(curve), *used.shape)),
             # The less that a sum explains, the less sure its size. For a median both go as n^-1/2.
-            dof=2 / np.clip(1 - np.maximum(explained, plain_explained), 1e-9, 0.5),
+            dof=SIZE_DOF / np.clip(1 - np.maximum(explained, plain_explained), 1e-9, 0.5),
         )
 
     def _without_cycle(self, curve: Floats, used: Floats) -> Floats:
