@@ -49,6 +49,20 @@ def test_basic_and_normal_limits():
     assert gaussian.p_value.item() == pytest.approx(2 * stats.norm.sf(1.2 / draws.std(ddof=1)))
 
 
+def test_an_infinite_estimate_keeps_its_finite_limit():
+    result = result_of(np.r_[np.arange(1.0, 101), np.full(101, np.inf)], np.inf)
+    limits = xb.interval(result, level=0.9)
+    assert (limits.lower.item(), limits.upper.item()) == (pytest.approx(11), np.inf)
+    assert xb.interval(result, method="basic").status == Status.INFINITE_VALUE
+
+
+def test_studentized_limits_of_a_quantile_are_finite():
+    band = xb.bands(
+        field(), "median", scheme=xb.BlockBootstrap(2), method="studentized", over=(), replicates=200, seed=0
+    )
+    assert np.isfinite([band.lower, band.upper]).all()
+
+
 def test_infinite_draws_are_values():
     result = result_of([1, 2, 3, np.inf, np.inf], 3.0)
     limits = xb.interval(result, level=0.6)

@@ -75,7 +75,10 @@ def studentized(
 
     inner = in_batches(std_errors, range(len(draws)), each + values.nbytes // groups.count).estimates
     std_error, errors = jackknifed(evaluator, values, groups, estimate).std_error, _errors(draws, estimate)
-    return estimate - std_error * np.where(errors == 0, 0.0, errors / inner), std_error
+    # Ties can leave a replicate no error of its own, as they often do for a quantile. It takes the data's.
+    std_error = np.where(std_error > TIE * np.abs(estimate), std_error, np.nan)
+    inner = np.where(inner <= 1e-8 * std_error, std_error, inner)
+    return estimate - std_error * errors / inner, std_error
 
 
 def _to_cells(draws: Floats) -> Floats:
