@@ -126,8 +126,8 @@ class Limits:
     def _status(self, sample: Draws, estimate: Floats, limits: Floats) -> Ints:
         needed = max(self.question.tails / (1 - self.question.level) - 1 - 1e-9, enough(len(sample.values)))
         conditions = {
-            Status.TOO_FEW_VALUES: sample.count < needed,
             Status.INFINITE_VALUE: np.isinf(estimate) & ~(limits[0] < limits[1]),
+            Status.TOO_FEW_VALUES: sample.count < needed,
             Status.NO_VARIATION: np.isfinite(sample.mean)
             & (sample.std_error <= ROUNDING * np.abs(sample.mean)),
             Status.NOT_ESTIMABLE: np.isnan(estimate) | np.isnan(limits).any(axis=0),
