@@ -6,6 +6,7 @@ from scipy import stats
 
 import xband as xb
 from tests.statistic_cases import band, bound, series
+from tests.support import assert_covers
 from xband.inference.band import Scale
 
 
@@ -46,6 +47,12 @@ def test_quantile_limits_respect_bounds_and_ties():
     result = band(series(cover), xb.Quantile([0.05, 0.5, 0.9]))
     assert result.lower.min() == 0
     assert result.upper.max() == 1
+
+
+def test_the_median_of_rain_covers_when_half_the_days_are_dry():
+    rain = np.maximum(np.random.default_rng(0).normal(0.02, 1, (200, 1000)), 0)
+    result = band(series(rain), xb.Quantile(0.5), over=(), dependence="independent")
+    assert_covers(((result.lower <= 0.02) & (result.upper >= 0.02)).sum(), 1000, 0.95)
 
 
 def test_a_quantile_is_significant_exactly_when_its_p_value_is_small():

@@ -99,6 +99,9 @@ class Quantiles(Estimator):
         estimate = _interpolated(ordered, counts, q)
         exceedance = np.sign(y - estimate[:, None]) / 2
         residuals = exceedance - np.nansum(exceedance, axis=1, keepdims=True) / counts
+        # Ties shrink these residuals, but not the binomial doubt about the share below the true quantile.
+        variance = np.nansum(residuals**2, axis=1) / counts
+        residuals *= np.sqrt(q * (1 - q) / np.where(variance > 0, variance, 1.0))[:, None]
 
         # Woodruff's method: limits for the share of values below, read off the sorted values.
         offsets = _at_knots(ordered, counts, self.q) - estimate

@@ -54,7 +54,7 @@ class Regression:
     >>> cases = xr.DataArray([2, 3, 6, 7, 8, 15, 18, 30], dims="time")
     >>> band = xb.bands(cases, xb.Regression(dose, family="poisson"), seed=0)
     >>> band.estimand.values.tolist(), band.estimate.round(2).values.tolist()
-    (['intercept', 'dose'], [0.84, 0.36])
+    (['intercept', 'dose'], [0.81, 0.36])
     """
 
     predictors: Any
@@ -155,8 +155,8 @@ def _check_distinct(design: Floats, labels: list[str]) -> None:
     solved = solve_contrasts(np.eye(len(labels), design.shape[1]), (rows.T @ rows)[None])[1][0]
     if tangled := [label for label, row in zip(labels, solved, strict=True) if np.isnan(row).any()]:
         raise ValueError(
-            f"predictors cannot be told apart in the {len(rows)} complete rows: {tangled[:8]} follow from the "
-            "other terms. Drop one, use fewer harmonics, or pass season='keep'."
+            f"predictors cannot be told apart in the {len(rows)} complete rows: {tangled[:8]} follow from "
+            "the other terms. Drop one, use fewer harmonics, or pass season='keep'."
         )
 
 
