@@ -1,6 +1,6 @@
 """Peak memory of xband on simulated data, against its budgets.
 
-    python -m studies.memory                      # every row; needs 16 GB of temporary disk
+    python -m studies.memory                      # every row; needs 25 GB of temporary disk
     python -m studies.memory --gigabytes 1 --replicates 200 zarr netcdf
 
 Each row runs in a process of its own. Prints a Markdown table, and fails if a row is over budget.
@@ -48,11 +48,15 @@ def within(used: float, budget: float) -> Figure:
     return Figure(f"{used / 1e6:,.0f} MB", f"{budget / 1e6:,.0f} MB", used <= budget)
 
 
-def in_memory(function: str, rows: int, cells: int, replicates: int) -> Figure:
+def in_memory(function: str, rows: int, cells: int, replicates: int, hourly: bool = False) -> Figure:
     """Above the loaded input and the result, so the import of numba and SciPy counts."""
     data = xr.DataArray(np.random.default_rng(0).standard_normal((rows, cells)), dims=("row", "cell"))
+    call = getattr(xb, function)
+    if hourly:  # dates bring a seasonal cycle into the fit
+        data["row"] = xr.date_range("1900-01-01", periods=rows, freq="h")
+        call = partial(call, statistic="trend")
     loaded = psutil.Process().memory_info().rss
-    result = getattr(xb, function)(data, dim="row", replicates=replicates, seed=0)
+    result = call(data, dim="row", replicates=replicates, seed=0)
     return within(peak_bytes() - loaded - result.nbytes, 300e6)
 
 
@@ -132,6 +136,9 @@ def rows(groups: list[str], gigabytes: float, most: int) -> Iterator[tuple[str, 
                 label = f"`{function}`, NumPy, {shape[0]:,} x {shape[1]:,}, {count:,} replicates"
                 yield label, partial(in_memory, function, *shape, count)
     count = min(2000, most)
+    if "numpy" in groups:
+        label = f"`bands` of a trend, NumPy, 1,000,000 hourly dates x 7, {count:,} replicates"
+        yield label, partial(in_memory, "bands", 10**6, 7, count, hourly=True)
     for form, write, text, budget in (
         ("zarr", write_zarr, "Zarr chunked by cell", 1e9),
         ("netcdf", write_netcdf, f"in {YEARS} yearly netCDF files", 1.5e9),
