@@ -147,3 +147,11 @@ def test_arguments_are_matched_by_label():
 def test_pint_units_are_never_stripped():
     with pytest.raises(TypeError, match="dequantify"):
         xb.bands(xr.DataArray(pint.Quantity(np.arange(9.0), "K"), dims="time"))
+
+
+def test_dates_with_a_time_zone():
+    plain = field(900, freq="D")
+    zoned = plain.assign_coords(time=plain.get_index("time").tz_localize("Europe/London"))
+    for statistic in ("trend", xb.Regression("time")):
+        actual, expected = (xb.bands(data, statistic, seed=0).upper for data in (zoned, plain))
+        np.testing.assert_allclose(actual, expected, rtol=0.02)

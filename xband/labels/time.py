@@ -98,6 +98,7 @@ def sorted_axis(name: str, index: pd.Index, units: str | None) -> Axis:
 
 def _date_axis(name: str, index: pd.Index) -> Axis:
     days = days_since(index, index[0])
+    labels = np.asarray(index.tz_convert(None) if getattr(index, "tz", None) else index)
     year = DAYS_PER_YEAR.get(getattr(index, "calendar", ""), MEAN_YEAR)
     phase = (index[0].timetuple().tm_yday - 1 + days) / year % 1
     steps = np.diff(days)
@@ -108,8 +109,8 @@ def _date_axis(name: str, index: pd.Index) -> Axis:
         # Months differ in length, so monthly and annual stamps are only regular when counted in months.
         if np.ptp(day) <= 3 and ((np.diff(months) > 0) == (steps > 0)).all():
             calendar = Calendar(days, year, (month + 0.5) / 12, month)
-            return Axis(name, index.values, months / 12, _slots(months), "year", calendar)
-    return Axis(name, index.values, days / year, _slots(days), "year", Calendar(days, year, phase, None))
+            return Axis(name, labels, months / 12, _slots(months), "year", calendar)
+    return Axis(name, labels, days / year, _slots(days), "year", Calendar(days, year, phase, None))
 
 
 def _slots(position: Floats) -> Ints:
