@@ -62,9 +62,9 @@ class GeneralisedLinear(Estimator):
     slow_terms: int = 1
 
     def _cells(self, values: Floats) -> Iterator[_Cell]:
-        shared = np.ascontiguousarray(self.design.T)
+        shared = self.design.T.copy()
         usable = ~np.isnan(shared).any(axis=0)
-        shared = np.where(usable, shared, 0.0)
+        shared[:, ~usable] = 0.0
         for channels in values.transpose(2, 0, 1):
             size = channels[-1] if self.exposure is None else self.exposure
             used = usable & ~np.isnan(channels).any(axis=0) & (size > 0)

@@ -10,6 +10,7 @@ from xband.protocols import Bools, Estimator, Floats, Linearization
 
 # Residuals this small, relative to the values, are rounding error from an exact fit.
 ROUNDING = 64 * np.finfo(np.float64).eps
+SLAB_ROWS = 2**15  # of a design are weighted at a time, so that a long one is not copied
 
 
 def observed(y: Floats, usable_rows: Bools | None = None) -> tuple[Floats, Floats]:
@@ -38,7 +39,8 @@ def grams(design: Floats, weights: Floats) -> Floats:
     """(m, p, p) cross-products of an (n, p) design under (m, n) weights."""
     n, p = design.shape
     if len(weights) < p or 8 * n * p * p > options.current().block_bytes:
-        return np.stack([(design.T * row) @ design for row in weights])
+        slabs = [slice(span.start, span.stop) for span in spans(n, SLAB_ROWS)]
+        return np.array([sum((design[at].T * row[at]) @ design[at] for at in slabs) for row in weights])
     return (weights @ (design[:, :, None] * design[:, None, :]).reshape(n, -1)).reshape(-1, p, p)
 
 
@@ -63,8 +65,9 @@ class LeastSquares(Estimator):
 
     def _observed(self, values: Floats) -> tuple[Floats, Floats, Floats]:
         usable = ~np.isnan(self.design).any(axis=1)
-        design = np.where(usable[:, None], self.design, 0.0)
-        return design, *observed(values[0], None if usable.all() else usable)
+        if usable.all():
+            return self.design, *observed(values[0])
+        return np.where(usable[:, None], self.design, 0.0), *observed(values[0], usable)
 
     def _fit(self, design: Floats, y: Floats, mask: Floats) -> tuple[Floats, Floats, Floats]:
         inverse, solved = solve_contrasts(self.contrasts, grams(design, mask.T))

@@ -93,6 +93,8 @@ class Regression:
         design = np.column_stack(
             [(raw - centre) / spread, season.columns, np.zeros((source.rows, len(fields)))]
         )
+        note = season.note
+        del season, raw  # a long record's seasonal columns are as large as the design
         contrasts = np.zeros((len(labels), design.shape[1]))
         contrasts[: len(terms), : len(terms)] = np.diag(1 / spread)
         contrasts[0, 1 : len(terms)] = -(centre / spread)[1:]
@@ -111,7 +113,7 @@ class Regression:
                 units=[_units(self.family, unit) for unit in per],
                 long_name="regression coefficient of {}",
             ),
-            provenance={"statistic": "regression", "family": self.family, "season": season.note},
+            provenance={"statistic": "regression", "family": self.family, "season": note},
             design=design,
             contrasts=contrasts,
             slow_terms=1 + _slow_count(source.axis.position, design[:, 1 : len(terms)]),
@@ -151,7 +153,8 @@ def _units(family: str, predictor: str | None) -> str:
 
 
 def _check_distinct(design: Floats, labels: list[str]) -> None:
-    rows = design[~np.isnan(design).any(axis=1)]
+    complete = ~np.isnan(design).any(axis=1)
+    rows = design if complete.all() else design[complete]
     solved = solve_contrasts(np.eye(len(labels), design.shape[1]), (rows.T @ rows)[None])[1][0]
     if tangled := [label for label, row in zip(labels, solved, strict=True) if np.isnan(row).any()]:
         raise ValueError(

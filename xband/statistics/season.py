@@ -27,8 +27,22 @@ def check_season(season: SeasonChoice) -> str:
 
 
 def harmonics(calendar: Calendar, count: int) -> Floats:
-    angles = 2 * np.pi * calendar.phase[:, None] * np.arange(1, count + 1)
-    return np.concatenate([np.cos(angles), np.sin(angles)], axis=1)
+    waves = np.empty((len(calendar.phase), 2 * count))
+    angles = np.multiply(calendar.phase[:, None], 2 * np.pi * np.arange(1, count + 1), out=waves[:, count:])
+    np.cos(angles, out=waves[:, :count])
+    np.sin(angles, out=angles)
+    return waves
+
+
+def _orthonormalised(raw: Floats) -> Floats:
+    """Centred, uncorrelated columns that span ``raw``. They overwrite it, since records can be long."""
+    raw -= raw.mean(axis=0)
+    variances, turn = np.linalg.eigh(raw.T @ raw / len(raw))
+    real = variances > 1e-11 * variances[-1]
+    turn = turn[:, real] / np.sqrt(variances[real])
+    for slab in np.array_split(raw, 1 + len(raw) // 2**15):
+        slab[:, : turn.shape[1]] = slab @ turn
+    return raw[:, : turn.shape[1]]
 
 
 def seasonal_cycle(axis: Axis, season: SeasonChoice, predictors: Sequence[Floats] = ()) -> Season:
@@ -46,8 +60,7 @@ def seasonal_cycle(axis: Axis, season: SeasonChoice, predictors: Sequence[Floats
     if choice == "auto" and np.ptp(axis.position) + step < 2 - 3 / 365:
         return Season(nothing, "kept: the record is under two years")
     raw = harmonics(calendar, HARMONICS) if calendar.month is None else np.eye(12)[calendar.month]
-    basis, sizes, _ = np.linalg.svd(raw - raw.mean(axis=0), full_matrices=False)
-    columns = basis[:, sizes > 1e-6 * sizes[0]] * np.sqrt(len(raw))
+    columns = _orthonormalised(raw)
     if choice == "auto" and any(_seasonal_share(columns, x) > SEASONAL_SHARE for x in predictors):
         return Season(nothing, "kept: the groups or predictors are seasonal")
     return Season(columns, "removed")
