@@ -36,7 +36,8 @@ def new_positions(at: Any, dim: Hashable, spec: Any) -> LabelledSource:
     if isinstance(at, xr.DataArray) and at.name != dim and (dim in at.indexes or _is_predictor(at, spec)):
         at = at.to_dataset(name="x" if at.name is None else at.name)
     elif not isinstance(at, xr.Dataset):
-        values = at if isinstance(at, pd.Index) else np.atleast_1d(at)
+        values = at.to_index() if isinstance(at, xr.DataArray) and at.ndim == 1 else at
+        values = values.rename(dim) if isinstance(values, pd.Index) else np.atleast_1d(values)
         if values.ndim != 1:
             raise ValueError(f"at must be one list of positions along {dim!r}, not of shape {values.shape}.")
         at = xr.Dataset(coords={dim: (dim, values, at.attrs if isinstance(at, xr.DataArray) else {})})

@@ -87,5 +87,5 @@ def _weighted_median(edge: Floats, left: Floats, weight: Floats) -> int:
         pull = weight[row] * abs(edge[row])
         half -= pull
         if pull > 0 and half <= 0:
-            return row
+            return int(row)
     return -1

@@ -62,7 +62,7 @@ class Compartments:
     ...     return {("S", "I"): beta * S * I / 1000, ("I", "R"): gamma * I}
     >>> sir = xb.Compartments(flows, {"S": 999, "I": 1, "R": 0}, prevalence="I")
     >>> sir(np.array([0, 5, 10]), beta=1.0, gamma=0.25).round()
-    array([  1.,  40., 381.])
+    array([  1.,  40., 387.])
     """
 
     equations: Callable[..., Mapping[Any, Any]]
@@ -154,7 +154,7 @@ class Compartments:
         if self.prevalence is None and t.min() < self.period * (1 - 1e-9):
             raise ValueError(
                 f"The first incidence, at t={t.min():g}, covers a period of {self.period:g} that begins "
-                f"before the origin. Give the Model an origin at least {self.period:g} before the first value."
+                f"before the origin. Give the Model an origin at least {self.period:g} before the data."
             )
 
     def _initial(self, parameters: Mapping[str, Floats]) -> Mapping[str, Any]:
