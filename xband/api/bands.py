@@ -4,8 +4,8 @@ from typing import Any
 
 import xarray as xr
 
-from xband import engine, options
-from xband.api.binding import question_for, with_null
+from xband import engine
+from xband.api.binding import is_lone, null_attr, question_for, run_attrs, with_null
 from xband.api.multiplier_bands import independent_bands
 from xband.api.resampled_bands import resampled_bands
 from xband.api.schemes import sample_dims
@@ -113,7 +113,7 @@ def bands(
 
     panel, layout = source.unpack(estimator.estimands, over)
     question = question_for(layout, level, side)
-    lone = panel.members == 1 and (len(estimator.estimands) == 1 or not question.joint_estimands)
+    lone = is_lone(panel, layout)
     model = noise_model(source.axis, estimator)
     serial = SerialBands(model, question, replicates, seed, lone=lone)
     return band_dataset(
@@ -121,14 +121,8 @@ def bands(
         engine.map_families(serial, with_null(panel, layout, null, estimator.null)),
         linked=model.estimator.link is not None,
         details=model.estimator.details,
-        method="spectral",
-        dependence="serial",
-        multipliers="normal",
-        level=question.level,
-        side=question.side,
-        null=None if isinstance(null, xr.DataArray) else estimator.null if null is None else float(null),
-        replicates=replicates,
-        seed=seed,
-        block_bytes=options.current().block_bytes,
+        **SerialBands.provenance,
+        null=null_attr(null, estimator.null),
+        **run_attrs(question, replicates, seed),
         **estimator.provenance,
     )

@@ -3,7 +3,9 @@
 from typing import Any
 
 import numpy as np
+import xarray as xr
 
+from xband import options
 from xband.engine import Panel
 from xband.inference.band import Question, check_side
 from xband.labels.layout import Layout
@@ -34,3 +36,19 @@ def with_null(panel: Panel, layout: Layout, null: Any, default: float | None) ->
     """The panel with the constant "null": NaN where nothing is tested."""
     value = default if null is None else null
     return panel.with_constants(null=layout.constant(np.nan if value is None else value, "null"))
+
+
+def is_lone(panel: Panel, layout: Layout) -> bool:
+    """Whether every family has one member, so that its band is the pointwise interval."""
+    return panel.members == 1 and not (layout.joint_estimands and len(layout.estimands or ()) > 1)
+
+
+def null_attr(null: Any, default: float | None = None) -> float | None:
+    """The tested value, if it is one number."""
+    return None if isinstance(null, xr.DataArray) else default if null is None else float(null)
+
+
+def run_attrs(question: Question, replicates: int, seed: int) -> dict[str, Any]:
+    """The provenance that every simulated band has."""
+    asked = {"level": question.level, "side": question.side, "replicates": replicates, "seed": seed}
+    return asked | {"block_bytes": options.current().block_bytes}

@@ -7,7 +7,7 @@ from typing import Any, Literal, TypeAlias
 import numpy as np
 import xarray as xr
 
-from xband import engine, options
+from xband import engine
 from xband.inference.distribution import tasks
 from xband.inference.distribution.calibration import METHODS, Method
 from xband.inference.distribution.confidence import Confidence
@@ -92,14 +92,7 @@ def _with_members(panel: engine.Panel) -> engine.Panel:
     outputs = {"at_risk": Field((1,), np.bool_)}
     at_risk = engine.map_cells(tasks.at_risk, panel, outputs, cell_bytes=16 * panel.rows)["at_risk"]
     members = np.maximum(at_risk.sum(axis=tuple(range(-panel.joint_axes, 0)), keepdims=True), 1)
-    if panel.lazy:
-        from xband.engine.chunks import HELD_BLOCKS
-        from xband.engine.reread import reread
-
-        # Dask would otherwise keep all the input until the members are counted.
-        if panel.channels[0].nbytes > HELD_BLOCKS * options.current().block_bytes:
-            panel = replace(panel, channels=(reread(panel.channels[0], [members]),))
-    return panel.with_constants(members=np.broadcast_to(members, at_risk.shape))
+    return panel.after(members).with_constants(members=np.broadcast_to(members, at_risk.shape))
 
 
 def as_labelled(values: Any, dim: Dims | None, name: str) -> Any:

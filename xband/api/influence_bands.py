@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
-from xband import engine, options
-from xband.api.binding import cluster_codes, question_for
+from xband import engine
+from xband.api.binding import cluster_codes, question_for, run_attrs
 from xband.api.influence_arguments import PerEstimand, Transform, Transforms, per_estimand
 from xband.api.multiplier_bands import multiplier_dataset
 from xband.api.transform import map_limits
@@ -134,9 +134,7 @@ def influence_bands(
         lone = panel.members == 1
         spectral = serial_influence_bands(source.axis, question, replicates, seed, given.names, lone)
         fields = engine.map_families(spectral, panel)
-        described |= {"method": "spectral", "dependence": "serial", "multipliers": "normal"}
-        described |= {"level": question.level, "side": question.side, "replicates": replicates, "seed": seed}
-        described |= {"block_bytes": options.current().block_bytes}
+        described |= spectral.provenance | run_attrs(question, replicates, seed)
         result = band_dataset(layout, _turned_back(fields, directions), **described)
     else:
         method = InfluenceBands(

@@ -6,7 +6,7 @@ import numpy as np
 import xarray as xr
 
 from xband import engine
-from xband.api.binding import question_for, with_null
+from xband.api.binding import null_attr, question_for, with_null
 from xband.inference.band import check_replicates
 from xband.inference.resampling.limits import Limits
 from xband.inference.resampling.methods import StoredDraws, limit_errors
@@ -87,7 +87,7 @@ def interval(
         method=method,
         level=question.level,
         side=question.side,
-        null=None if null is None or isinstance(null, xr.DataArray) else float(null),
+        null=null_attr(null),
         replicates=panel.rows,
     )
     return band.assign_attrs({**result.attrs, **band.attrs})

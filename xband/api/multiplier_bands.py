@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
-from xband import engine, options
-from xband.api.binding import cluster_codes, question_for, with_null
+from xband import engine
+from xband.api.binding import cluster_codes, null_attr, question_for, run_attrs, with_null
 from xband.inference.band import check_replicates
 from xband.inference.multiplier import KINDS, EstimatorBands
 from xband.inference.multiplier.method import MultiplierBands
@@ -51,7 +51,7 @@ def independent_bands(
         method,
         linked=estimator.link is not None,
         details=estimator.details,
-        null=None if isinstance(null, xr.DataArray) else estimator.null if null is None else float(null),
+        null=null_attr(null, estimator.null),
         **estimator.provenance,
     )
 
@@ -66,11 +66,7 @@ def multiplier_dataset(
         "multipliers": method.kind,
         "dependence": "independent" if method.clusters is None else "clustered",
         "clusters": None if method.clusters is None else method.units,
-        "level": method.question.level,
-        "side": method.question.side,
-        "replicates": 2**method.units if enumerated else method.replicates,
-        "seed": method.seed,
-        "block_bytes": options.current().block_bytes,
+        **run_attrs(method.question, 2**method.units if enumerated else method.replicates, method.seed),
     }
     result = band_dataset(layout, fields, **attrs | described)
     if method.kind == "auto":

@@ -4,8 +4,8 @@ from typing import Any
 
 import xarray as xr
 
-from xband import engine, options
-from xband.api.binding import question_for, with_null
+from xband import engine
+from xband.api.binding import is_lone, null_attr, question_for, run_attrs, with_null
 from xband.api.bootstrap import default_sampler
 from xband.api.schemes import bind_scheme
 from xband.inference.band import check_replicates
@@ -56,7 +56,7 @@ def resampled_bands(
     else:
         widened = scheme is None and method == "auto"
         sampler, panel = SchemeSampler(evaluator, named.scheme, source.rows, widened), named.numbered(panel)
-    lone = panel.members == 1 and (len(estimator.estimands) == 1 or not question.joint_estimands)
+    lone = is_lone(panel, layout)
     method = "percentile" if method == "auto" else method
     summary = PassingDraws(Limits(question, lone), method, replicates, sampler)
     fields = engine.map_families(summary, with_null(panel, layout, null, estimator.null))
@@ -70,12 +70,8 @@ def resampled_bands(
         coords={"failures": failures, **(named.coords(panel, layout) if named else {})},
         method=method,
         **(named.attrs if named else {"scheme": "spectral", "dependence": "serial"}),
-        level=question.level,
-        side=question.side,
-        null=None if isinstance(null, xr.DataArray) else estimator.null if null is None else float(null),
-        replicates=replicates,
-        seed=seed,
-        block_bytes=options.current().block_bytes,
+        null=null_attr(null, estimator.null),
+        **run_attrs(question, replicates, seed),
         **estimator.provenance,
     )
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 import scipy
@@ -39,6 +39,11 @@ class SerialBands:
     lone: bool = False  # every family has one member, so there is nothing to simulate
 
     whole_cells = 0
+    provenance: ClassVar[dict[str, Any]] = {
+        "method": "spectral",
+        "dependence": "serial",
+        "multipliers": "normal",
+    }
 
     @property
     def outputs(self) -> Mapping[str, Field]:

@@ -23,9 +23,6 @@ MASS = {
     "faint slow": 0.01,
     "long memory": 0.04,
 }
-# The longer a real record, the surer it is to hold some slow variability. These kinds gain weight in
-# proportion to its length, between these two lengths.
-SLOW_KINDS, SHORT_RECORD, LONG_RECORD = ("faint slow", "long memory"), 200, 4000
 # Slow noise under fast noise typically has this many times its power at the lowest frequencies.
 TYPICAL_EXCESS = 43
 
@@ -93,10 +90,17 @@ def spectra(length: int, stamps: int) -> Floats:
     return table / table.mean(axis=1, keepdims=True)
 
 
+def _length_factor(kind: str, stamps: int) -> float:
+    if kind in ("faint slow", "long memory"):
+        return min(max(stamps / 200, 1), 20)  # the longer a real record, the surer it is to hold some
+    if kind == "two scales":
+        return min(max(75 / stamps, 0.5), 1)  # a longer record shows it without help from the prior
+    return 1
+
+
 @functools.lru_cache(maxsize=32)
 def base_prior(stamps: int) -> Floats:
     kinds, weights = map(np.array, zip(*[shape[:2] for shape in _shapes(2, 2)], strict=True))
     for kind, mass in MASS.items():
-        gain = np.clip(stamps, SHORT_RECORD, LONG_RECORD) / SHORT_RECORD if kind in SLOW_KINDS else 1
-        weights[kinds == kind] *= gain * mass / weights[kinds == kind].sum()
+        weights[kinds == kind] *= _length_factor(kind, stamps) * mass / weights[kinds == kind].sum()
     return weights / weights.sum()
