@@ -1,5 +1,7 @@
 """The default band: its estimates, its inner consistency, and one answer for one seed."""
 
+import inspect
+
 import numpy as np
 import pytest
 import xarray as xr
@@ -147,3 +149,13 @@ def test_empty_and_unlabelled_data_are_refused():
         xb.bands(field().isel(time=slice(0)))
     with pytest.raises(TypeError, match="DataArray or Dataset"):
         xb.bands(np.ones(5))
+
+
+def test_every_function_of_data_is_a_method_with_its_signature():
+    accessor = field().xband
+    functions = [name for name in xb.__all__ if inspect.isfunction(getattr(xb, name))]
+    assert len(functions) > 10
+    for name in functions:
+        own = list(inspect.signature(getattr(xb, name)).parameters.values())
+        expected = own if own[0].kind is inspect.Parameter.VAR_POSITIONAL else own[1:]
+        assert list(inspect.signature(getattr(accessor, name)).parameters.values()) == expected

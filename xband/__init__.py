@@ -1,13 +1,104 @@
 """Simultaneous bands, exact CDF bands and block bootstraps for xarray."""
 
-from xband import accessor  # noqa: F401
-from xband._version import __version__  # noqa: F401
-from xband.api.bands import bands  # noqa: F401
-from xband.api.exports_distributions import *  # noqa: F403
-from xband.api.exports_influence import *  # noqa: F403
-from xband.api.exports_jobs import *  # noqa: F403
-from xband.api.exports_models import *  # noqa: F403
-from xband.api.exports_resampling import *  # noqa: F403
-from xband.options import set_options  # noqa: F401
-from xband.statistics.mean import Mean  # noqa: F401
-from xband.statistics.trend import Trend  # noqa: F401
+from xband import accessor as accessor
+from xband._version import __version__ as __version__
+from xband.api import scores
+from xband.api.align import align_time
+from xband.api.bands import bands
+from xband.api.block_length import block_length
+from xband.api.bootstrap import bootstrap
+from xband.api.bootstrap_samples import bootstrap_samples
+from xband.api.distribution_bands import cdf_bands, quantile_bands, tuning_bands
+from xband.api.empirical import EmpiricalDistribution
+from xband.api.fit import fit
+from xband.api.influence_bands import influence_bands
+from xband.api.interval import interval, interval_error
+from xband.api.jackknife import jackknife
+from xband.api.predict import predict
+from xband.api.residual_noise import ResidualNoise
+from xband.api.significance import exceedance, fdr, field_significance
+from xband.api.transform import transform
+from xband.options import set_options
+from xband.schemes.specs import (
+    BayesianBootstrap,
+    BlockBootstrap,
+    ClusterBootstrap,
+    ParametricBootstrap,
+    ResidualBootstrap,
+    WildBootstrap,
+)
+from xband.statistics.contrasts import Difference, Ratio
+from xband.statistics.correlation import Correlation
+from xband.statistics.function import Statistic
+from xband.statistics.mean import Mean
+from xband.statistics.models.compartments import Compartments
+from xband.statistics.models.model import Model
+from xband.statistics.models.observation import (
+    Binomial,
+    LogNormal,
+    NegativeBinomial,
+    Normal,
+    Poisson,
+    StudentT,
+)
+from xband.statistics.moments import StandardDeviation, Variance
+from xband.statistics.of_means import OfMeans
+from xband.statistics.quantile import Quantile
+from xband.statistics.regression import Regression
+from xband.statistics.return_level import ReturnLevel
+from xband.statistics.smooth import Smooth
+from xband.statistics.theil_sen import TheilSen
+from xband.statistics.trend import Trend
+
+__all__ = [
+    "BayesianBootstrap",
+    "Binomial",
+    "BlockBootstrap",
+    "ClusterBootstrap",
+    "Compartments",
+    "Correlation",
+    "Difference",
+    "EmpiricalDistribution",
+    "LogNormal",
+    "Mean",
+    "Model",
+    "NegativeBinomial",
+    "Normal",
+    "OfMeans",
+    "ParametricBootstrap",
+    "Poisson",
+    "Quantile",
+    "Ratio",
+    "Regression",
+    "ResidualBootstrap",
+    "ResidualNoise",
+    "ReturnLevel",
+    "Smooth",
+    "StandardDeviation",
+    "Statistic",
+    "StudentT",
+    "TheilSen",
+    "Trend",
+    "Variance",
+    "WildBootstrap",
+    "align_time",
+    "bands",
+    "block_length",
+    "bootstrap",
+    "bootstrap_samples",
+    "cdf_bands",
+    "exceedance",
+    "fdr",
+    "field_significance",
+    "fit",
+    "influence_bands",
+    "interval",
+    "interval_error",
+    "jackknife",
+    "predict",
+    "quantile_bands",
+    "scores",
+    "set_options",
+    "transform",
+    "tuning_bands",
+]
