@@ -7,7 +7,6 @@ Each row runs in a process of its own. Prints a Markdown table, and fails if a r
 """
 
 import argparse
-import logging
 import multiprocessing
 import pickle
 import resource
@@ -20,7 +19,6 @@ from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
-import dask
 import dask.array as da
 import numpy as np
 import psutil
@@ -94,19 +92,9 @@ def on_threads(folder: Path, form: str, replicates: int, budget: float) -> Figur
 
 
 def on_cluster(folder: Path, form: str, replicates: int) -> Figure:
-    from distributed import Client, LocalCluster
+    from studies.cluster import two_workers  # here, so that the other rows do not count its imports
 
-    dask.config.set({"temporary-directory": str(folder)})
-    cluster = LocalCluster(
-        host="127.0.0.1",
-        dashboard_address="127.0.0.1:0",  # the scheduler's health page; None would take port 8787
-        scheduler_kwargs={"dashboard": False},
-        n_workers=2,
-        threads_per_worker=1,
-        memory_limit=WORKER_BYTES,
-        silence_logs=logging.ERROR,
-    )
-    with cluster, Client(cluster) as client:
+    with two_workers(memory_limit=WORKER_BYTES, local_directory=folder) as client:
         before = client.run(peak_bytes)
         stream_bands(folder, form, replicates)
         peaks = client.run(peak_bytes)

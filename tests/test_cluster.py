@@ -1,17 +1,17 @@
 """On a cluster of real worker processes, every result equals the NumPy one."""
 
 import inspect
-import logging
 import os
 
 import dask
 import numpy as np
 import pytest
 import xarray as xr
-from distributed import Client, LocalCluster, wait
+from distributed import wait
 
 import xband as xb
 from studies.calls import CALLS
+from studies.cluster import two_workers
 from tests.support import assert_same, field
 from xband import engine, options
 from xband.protocols import Field
@@ -22,19 +22,7 @@ SMALL_BLOCKS = {"block_bytes": 2000}  # so that a small input takes the paths of
 
 @pytest.fixture(scope="module")
 def client(tmp_path_factory):
-    with (
-        LocalCluster(
-            host="127.0.0.1",
-            dashboard_address="127.0.0.1:0",  # the scheduler's health page; None would take port 8787
-            scheduler_kwargs={"dashboard": False},
-            n_workers=2,
-            threads_per_worker=1,
-            processes=True,
-            silence_logs=logging.CRITICAL,
-            local_directory=tmp_path_factory.mktemp("workers"),
-        ) as workers,
-        Client(workers) as client,
-    ):
+    with two_workers(local_directory=tmp_path_factory.mktemp("workers")) as client:
         yield client
 
 
