@@ -107,7 +107,7 @@ def _calls(replicates: int) -> dict[str, Call]:
             x, xb.BlockBootstrap(4), replicates=3, seed=0
         ),
         "block_length": lambda xb, x: xb.block_length(x),
-        "align_time": lambda xb, x: xb.align_time(x, x, freq="h")[0],
+        "align_time": lambda xb, x: xb.align_time(x, x, freq="day")[0],
         "fit": lambda xb, x: xb.fit(x, decay(), seed=0),
         "predict": prediction,
         "scores": scores,
