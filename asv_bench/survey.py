@@ -95,7 +95,7 @@ def main() -> None:
         print("|---" * (1 + len(forms)) + "|")
         for name in filter(re.compile(arguments.calls).search, CALLS):
             try:
-                CALLS[name](xband, warm_up).compute()
+                CALLS[name](xband, warm_up.chunk()).compute()
                 first, *others = (seconds(CALLS[name], *form, clock) for form in forms)
                 cells = [f"{1e3 * first:,.0f} ms", *(f"{other / first:.1f}x" for other in others)]
             except Exception as error:  # a refusal is a finding, and the survey goes on
