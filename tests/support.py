@@ -31,7 +31,9 @@ def field(n=60, shape=(4, 5), phi=0.3, seed=0, freq="YS", calendar="standard"):
 
 def assert_same(actual, expected, rtol=1e-9):
     """Equal to rounding, whatever the order of the dimensions."""
-    xr.testing.assert_allclose(actual, expected, rtol=rtol, atol=1e-12, check_dim_order=False)
+    order = sorted(expected.dims, key=str)
+    actual, expected = (side.transpose(*order, ..., missing_dims="ignore") for side in (actual, expected))
+    xr.testing.assert_allclose(actual, expected, rtol=rtol, atol=1e-12)
 
 
 def assert_covers(hits, trials, least, most=1.0):
