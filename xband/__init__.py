@@ -1,8 +1,8 @@
 """Simultaneous bands, exact CDF bands and block bootstraps for xarray."""
 
 from xband import accessor as accessor
+from xband import scores
 from xband._version import __version__ as __version__
-from xband.api import scores
 from xband.api.align import align_time
 from xband.api.bands import bands
 from xband.api.block_length import block_length

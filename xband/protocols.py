@@ -164,7 +164,8 @@ class Estimator:
     """A statistic bound to the rows of one call. It holds plain arrays, and travels in graphs.
 
     ``values`` is always float64 of shape (c, n, k), and is never written to. Subclasses give ``estimate``,
-    and whichever of ``Linearizable``, ``Reweightable``, ``Resamplable`` and ``Fittable`` they can.
+    and whichever of ``Linearizable``, ``Reweightable``, ``Resamplable``, ``Summable`` and ``Fittable``
+    they can.
     """
 
     estimands: Estimands
@@ -193,6 +194,12 @@ class Reweightable(Protocol):
 class Resamplable(Protocol):
     def resampled(self, values: Floats, rows: Ints) -> Floats:
         """(b, e, k) estimates on the (b, m) drawn rows, in their order. A row of -1 is missing."""
+
+
+@runtime_checkable
+class Summable(Protocol):
+    def summed(self, values: Floats, total: Callable[[Floats], Floats]) -> Floats:
+        """(b, 1, k) estimates of a lone estimand. ``total`` sums an (n, m) array over each resample."""
 
 
 @runtime_checkable

@@ -3,21 +3,15 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, NamedTuple, Protocol, runtime_checkable
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from xband import options
 from xband.numerics.threads import spans, thread_map
-from xband.protocols import Floats, Ints, Refittable, Resamplable, Reweightable
+from xband.protocols import Floats, Ints, Refittable, Resamplable, Reweightable, Summable
 from xband.schemes.bound import Blocks, Drawing
 from xband.schemes.units import Units
-
-
-@runtime_checkable
-class Summable(Protocol):
-    def summed(self, values: Floats, total: Callable[[Floats], Floats]) -> Floats:
-        """(b, 1, k) estimates of a lone estimand. ``total`` sums an (n, m) array over each resample."""
 
 
 class Replicates(NamedTuple):
