@@ -63,8 +63,19 @@ def test_studentized_limits_of_a_quantile_are_finite():
     assert np.isfinite([band.lower, band.upper]).all()
 
 
+def test_studentized_bands_of_a_quantile_cover_and_are_not_wild():
+    data = field(shape=(100, 4), phi=0)
+    call = {"scheme": xb.BlockBootstrap(2), "over": "lon", "replicates": 200, "seed": 0}
+    band, plain = (xb.bands(data, "median", method=name, **call) for name in ("studentized", "percentile"))
+    assert ((band.upper - band.lower) / (plain.upper - plain.lower)).max() < 25
+    assert_covers((~band.significant.any("lon")).sum(), 100, 0.9)
+
+
 def test_infinite_draws_are_values():
     result = result_of([1, 2, 3, np.inf, np.inf], 3.0)
+    few = xb.interval(result)
+    assert (few.lower.item(), few.estimate.item(), few.upper.item()) == (-np.inf, 3, np.inf)
+    assert few.status == Status.OK
     limits = xb.interval(result, level=0.6)
     assert (limits.lower.item(), limits.upper.item()) == (pytest.approx(1.8), np.inf)
     assert xb.interval(result, level=0.5, side="upper").upper == 3

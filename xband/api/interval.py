@@ -7,7 +7,8 @@ import xarray as xr
 
 from xband import engine
 from xband.api.binding import null_attr, question_for, with_null
-from xband.inference.band import check_replicates
+from xband.inference.band import check_replicates, fewest_replicates
+from xband.inference.resampling.diagnostics import logger
 from xband.inference.resampling.limits import Limits
 from xband.inference.resampling.methods import StoredDraws, limit_errors
 from xband.labels.band_result import band_dataset
@@ -59,7 +60,8 @@ def interval(
     Raises
     ------
     ValueError, TypeError
-        If ``result`` has another form, or too few replicates for ``level``.
+        If ``result`` has another form, or too few replicates for ``level``. Draws in memory that reach
+        infinity are not refused for being few: both of their percentile limits are left open.
 
     References
     ----------
@@ -79,8 +81,18 @@ def interval(
     check_choice("method", method, ("percentile", "basic", "normal"))
     panel, layout = unpack_draws(result, over, units)
     question = question_for(layout, level, side)
-    check_replicates(panel.rows, question.level, question.tails)
-    summary = StoredDraws(Limits(question, lone=panel.members == 1), method, panel.rows)
+    fewest = fewest_replicates(question.level, question.tails)
+    # A limit beyond an infinite draw is infinite, however few the draws are.
+    settled = panel.rows < fewest and method == "percentile" and not panel.lazy
+    settled = settled and bool(np.isinf(result["draws"]).any())
+    if settled:
+        logger.warning(
+            "Only %d draws: the limits are left open, since a finite one needs %d.", panel.rows, fewest
+        )
+    else:
+        check_replicates(panel.rows, question.level, question.tails)
+    limits = Limits(question, lone=settled or panel.members == 1, beyond_draws=settled)
+    summary = StoredDraws(limits, method, panel.rows)
     band = band_dataset(
         layout,
         engine.map_families(summary, with_null(panel, layout, null, None)),

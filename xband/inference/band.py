@@ -38,9 +38,14 @@ def check_side(side: str) -> Side:
     return _SIDES[check_choice("side", side, _SIDES)]
 
 
+def fewest_replicates(level: float, tails: int) -> int:
+    """With fewer draws than this, a limit lies beyond the most extreme of them."""
+    return math.ceil(tails / (1 - level) - 1 - 1e-9)
+
+
 def check_replicates(replicates: int, level: float | None = None, tails: int = 1) -> int:
     replicates = check_count("replicates", replicates, most=MOST_REPLICATES)
-    if level is not None and replicates < (least := math.ceil(tails / (1 - level) - 1 - 1e-9)):
+    if level is not None and replicates < (least := fewest_replicates(level, tails)):
         raise ValueError(f"replicates={replicates} is too few for level={level}; use at least {least}.")
     return replicates
 

@@ -12,7 +12,7 @@ from typing import NamedTuple
 import numpy as np
 import scipy
 
-from xband.inference.band import Question, band_fields, to_members
+from xband.inference.band import Question, band_fields, fewest_replicates, to_members
 from xband.inference.resampling.diagnostics import enough
 from xband.inference.resampling.ordered import Draws
 from xband.protocols import Fields, Floats, Ints, Status
@@ -57,6 +57,7 @@ class Limits:
 
     question: Question
     lone: bool  # every family has one member
+    beyond_draws: bool = False  # the draws are too few to place a limit, so both are left open
 
     def family_bytes(self, replicates: int, estimands: int) -> int:
         return 0 if self.lone else 32 * replicates * (1 if self.question.joint_estimands else estimands)
@@ -86,6 +87,8 @@ class Limits:
         if correction is not None:
             limits = sample.quantiles(correction.share(shares))
             below, above = correction.probability(below), 1 - correction.probability(1 - above)
+        if self.beyond_draws:
+            limits[0], limits[1] = -np.inf, np.inf
         nearer = {"two-sided": np.minimum(below, above), "lower": below, "upper": above}[question.side]
         status = self._status(sample, estimate, limits)
         measured = {
@@ -124,7 +127,8 @@ class Limits:
         return largest, np.fmax(totals * factors, 1.0)
 
     def _status(self, sample: Draws, estimate: Floats, limits: Floats) -> Ints:
-        needed = max(self.question.tails / (1 - self.question.level) - 1 - 1e-9, enough(len(sample.values)))
+        fewest = 0 if self.beyond_draws else fewest_replicates(self.question.level, self.question.tails)
+        needed = max(fewest, enough(len(sample.values)))
         conditions = {
             Status.INFINITE_VALUE: np.isinf(estimate) & ~(limits[0] < limits[1]),
             Status.TOO_FEW_VALUES: sample.count < needed,

@@ -10,15 +10,19 @@ from xband.inference.resampling.empirical import present
 from xband.inference.resampling.evaluate import Evaluator, Replicates, as_cells, from_cells, in_batches
 from xband.inference.resampling.jackknife import jackknifed, pseudo_values
 from xband.inference.resampling.limits import Correction
+from xband.inference.resampling.ordered import Draws
 from xband.inference.resampling.samplers import SchemeSampler
 from xband.protocols import Floats, Ints
 from xband.schemes.bound import Blocks, DirichletWeights, Drawing, Nested, Observer, ResidualBlocks, Simulated
 from xband.schemes.units import Units
+from xband.statistics.quantile import Quantiles
 
 # Neighbouring blocks are left out together beyond these numbers. The first multiplies every replicate's cost.
 INNER_GROUPS = 32
 ACCELERATION_GROUPS = 512
 TIE = 1e-13
+# Of the draws' standard deviation. A higher floor costs coverage.
+QUANTILE_FLOOR = 0.15
 
 
 def _grouped(places: Ints, most: int) -> Ints:
@@ -75,7 +79,11 @@ def studentized(
 
     inner = in_batches(std_errors, range(len(draws)), each + values.nbytes // groups.count).estimates
     std_error, errors = jackknifed(evaluator, values, groups, estimate).std_error, _errors(draws, estimate)
-    # Ties can leave a replicate no error of its own, as they often do for a quantile. It takes the data's.
+    if isinstance(evaluator.estimator, Quantiles):
+        # A quantile's jackknife rests on a few spacings, and can be near zero.
+        least = QUANTILE_FLOOR * Draws(draws).std_error
+        std_error, inner = np.maximum(std_error, least), np.maximum(inner, least)
+    # Ties can leave a replicate no error of its own. It takes the data's.
     std_error = np.where(std_error > TIE * np.abs(estimate), std_error, np.nan)
     inner = np.where(inner <= 1e-8 * std_error, std_error, inner)
     return estimate - std_error * errors / inner, std_error
