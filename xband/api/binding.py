@@ -45,7 +45,7 @@ def is_lone(panel: Panel, layout: Layout) -> bool:
 
 def null_attr(null: Any, default: float | None = None) -> float | None:
     """The tested value, if it is one number."""
-    return None if isinstance(null, xr.DataArray) else default if null is None else float(null)
+    return None if isinstance(null, xr.DataArray | xr.Dataset) else default if null is None else float(null)
 
 
 def run_attrs(question: Question, replicates: int, seed: int) -> dict[str, Any]:

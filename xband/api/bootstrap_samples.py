@@ -3,6 +3,7 @@
 import math
 from collections.abc import Hashable
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, TypeVar
 
 import numpy as np
@@ -14,7 +15,7 @@ from xband.inference.band import check_replicates
 from xband.labels.layout import check_free
 from xband.labels.provenance import provenance
 from xband.labels.source import LabelledSource
-from xband.labels.variables import Dims
+from xband.labels.variables import Dims, plain
 from xband.protocols import Block, Field, Fields, Ints, Seed
 from xband.schemes.bound import Drawing
 from xband.schemes.specs import SchemeLike
@@ -72,8 +73,9 @@ def bootstrap_samples(
     taker = _Taker(named.scheme, tuple(sizes.values()))
 
     def resampled(array: xr.DataArray) -> xr.Variable:
-        whole = array.expand_dims({d: data.sizes[d] for d in dims if d not in array.dims})
-        whole = whole.assign_coords({d: data[d] for d in dims if d in data.coords})
+        whole = xr.DataArray(plain(array.variable))
+        whole = whole.expand_dims({d: data.sizes[d] for d in dims if d not in array.dims})
+        whole = whole.assign_coords({d: data[d].variable for d in dims if d in data.coords})
         panel, layout = LabelledSource(whole if whole.chunks else whole.chunk(), dims).unpack()
         outputs = {"rows": Field(taker.shape)}
         each = 16 * math.prod(taker.shape)
@@ -91,19 +93,21 @@ def bootstrap_samples(
 
     def travelling(coord: xr.DataArray) -> xr.Variable:
         numbers = xr.DataArray(np.arange(coord.size).reshape(coord.shape), dims=coord.dims)
-        labels = coord.variable.stack({_ROW: coord.dims})
-        labels = labels.astype(object) if labels.dtype.kind == "U" else labels
+        labels = plain(coord.variable)
+        if not isinstance(labels.dtype, np.dtype) or labels.dtype.kind == "U":
+            labels = xr.Variable(labels.dims, labels.data.astype(object))
+        labels = labels.stack({_ROW: coord.dims})
         labels = labels.pad({_ROW: (0, 1)}) if np.ptp(units.sizes) else labels  # the label of no row
-        return xr.apply_ufunc(
-            _labels_at,
-            resampled(numbers),
-            # Variable.chunk would compute lazy text, to see whether it holds dates.
-            labels.copy(data=labels.data.rechunk(-1)) if labels.chunks else labels.chunk(-1),
-            input_core_dims=[[], [_ROW]],
-            dask="parallelized",
-            output_dtypes=[labels.dtype],
-            keep_attrs=False,
-        )
+        lazily: dict[str, Any] = {
+            "dask": "parallelized",
+            "output_dtypes": [labels.dtype],
+            "keep_attrs": False,
+        }
+        if not labels.chunks:
+            return xr.apply_ufunc(partial(_labels_at, labels=labels.values), resampled(numbers), **lazily)
+        # Variable.chunk would compute lazy text, to see whether it holds dates.
+        whole = labels.copy(data=labels.data.rechunk(-1))
+        return xr.apply_ufunc(_labels_at, resampled(numbers), whole, input_core_dims=[[], [_ROW]], **lazily)
 
     moving = [name for name, coord in data.coords.items() if set(coord.dims) & set(dims)]
     coords: dict[Hashable, Any] = {f"drawn_{n}" if n in dims else n: travelling(data[n]) for n in moving}

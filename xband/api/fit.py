@@ -11,7 +11,7 @@ from xband import engine
 from xband.api.curve_terms import curve_attrs, curve_coords, curve_terms
 from xband.inference.resampling.diagnostics import REASONS, logger
 from xband.inference.screening import screen
-from xband.labels.draws_result import diagnostic_coords
+from xband.labels.draws_result import outcome_attrs
 from xband.labels.layout import Layout, check_free
 from xband.labels.source import LabelledSource
 from xband.labels.variables import Data, Dims
@@ -141,8 +141,7 @@ def _labelled(
         lead = ("series", *dims) if joined else dims
         return layout.variable(array if joined else array[0], lead, {"long_name": long_name, **attrs})
 
-    outcome = diagnostic_coords(layout, {"outcome": fields["outcome"][None]}, "replicate")["outcome"]
-    coords: dict[Any, Any] = {"outcome": outcome.squeeze("replicate")}
+    coords: dict[Any, Any] = {"outcome": layout.variable(fields["outcome"], attrs=outcome_attrs())}
     if joined:
         check_free(["series"], layout.sizes, layout.coords)
         coords["series"] = ("series", np.array(names, object))

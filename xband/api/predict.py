@@ -51,8 +51,8 @@ def predict(
     model
         The ``Model``, trend or ``Regression`` that made it. A seasonal cycle that was fitted is included.
     at
-        Numbers or dates along the sample dimension. Or a Dataset along it that also holds the new
-        predictors, exposure or trials, under their names.
+        Numbers or dates along the sample dimension. Or a Dataset along it, a DataFrame or a dict, that also
+        holds the new predictors, exposure or trials, under their names.
     noise
         None gives the band of the model, which is not meant to hold new observations. For those, give
         ``ResidualNoise``; "observation", for the model's own observation model; or another one.

@@ -33,6 +33,10 @@ class Recalled:
 
 def new_positions(at: Any, dim: Hashable, spec: Any) -> LabelledSource:
     """A Dataset along ``dim``, with any predictors that came with the positions."""
+    if isinstance(at, pd.DataFrame):
+        at = {**({dim: at.index} if at.index.name == dim else {}), **{name: at[name] for name in at}}
+    if isinstance(at, Mapping) and not isinstance(at, xr.Dataset):
+        at = _from_columns(at, dim)
     if isinstance(at, xr.DataArray) and at.name != dim and (dim in at.indexes or _is_predictor(at, spec)):
         at = at.to_dataset(name="x" if at.name is None else at.name)
     elif not isinstance(at, xr.Dataset):
@@ -47,6 +51,18 @@ def new_positions(at: Any, dim: Hashable, spec: Any) -> LabelledSource:
     if not np.isfinite(source.axis.position).all():
         raise ValueError("at holds an infinite position. Give finite numbers or dates.")
     return source
+
+
+def _from_columns(columns: Mapping[Any, Any], dim: Hashable) -> xr.Dataset:
+    """Values by name. A single value holds at every position."""
+    try:
+        table = np.broadcast_arrays(*map(np.atleast_1d, columns.values()))
+        return xr.Dataset({name: (dim, column) for name, column in zip(columns, table, strict=True)})
+    except ValueError as error:
+        shapes = {name: np.shape(column) for name, column in columns.items()}
+        raise ValueError(
+            f"at must map names to lists of one length, but their shapes are {shapes}."
+        ) from error
 
 
 def _is_predictor(at: xr.DataArray, spec: Any) -> bool:

@@ -105,7 +105,10 @@ def map_limits(
         mapped[name] = xr.Variable(new.dims, new.data, {k: v for k, v in old.attrs.items() if k != "units"})
     if "status" in mapped:
         status = mapped.variables["status"]
-        undefined = (status == Status.OK) & mapped.variables["estimate"].isnull()
+        # The points of a distribution's curve share one status.
+        estimate = mapped.variables["estimate"]
+        lost = estimate.isnull().all([dim for dim in estimate.dims if dim not in status.dims])
+        undefined = (status == Status.OK) & lost
         mapped["status"] = status.copy(data=status.where(~undefined, np.int8(Status.NOT_ESTIMABLE)).data)
         if "significant" in mapped:
             significant = mapped.variables["significant"]

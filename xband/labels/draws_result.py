@@ -22,19 +22,22 @@ def detail_coords(layout: Layout, names: Sequence[str], details: Array) -> dict[
     return {name: layout.variable(details[i, ...]) for i, name in enumerate(names)}
 
 
+def outcome_attrs() -> dict[str, Any]:
+    return {
+        "long_name": "how the fit ended",
+        "flag_values": np.array(list(Outcome), np.int8),
+        "flag_meanings": " ".join(outcome.name.lower() for outcome in Outcome),
+    }
+
+
 def diagnostic_coords(layout: Layout, fields: Fields, dim: Hashable) -> dict[str, xr.Variable]:
     """From fields of shape (attempts, *cells)."""
     coords = {}
     if "failed" in fields:
         coords["failed"] = layout.variable(fields["failed"], [dim], {"long_name": "the fit failed"})
     if "outcome" in fields:
-        flags = {
-            "long_name": "how the fit ended",
-            "flag_values": np.array(list(Outcome), np.int8),
-            "flag_meanings": " ".join(outcome.name.lower() for outcome in Outcome),
-        }
         stopped = (fields["outcome"] == Outcome.NOT_CONVERGED).sum(axis=0)
-        coords["outcome"] = layout.variable(fields["outcome"], [dim], flags)
+        coords["outcome"] = layout.variable(fields["outcome"], [dim], outcome_attrs())
         coords["not_converged"] = layout.variable(
             stopped, (), {"long_name": "fits stopped at the iteration limit"}
         )
@@ -53,10 +56,15 @@ def unpack_draws(result: xr.Dataset, over: Over, units: str | None) -> tuple[Pan
             "result must be a Dataset with the variables 'estimate' and 'draws', as bootstrap returns. Wrap "
             "your own: xarray.Dataset({'estimate': ..., 'draws': ...}), with the draws along 'replicate'."
         )
-    if "replicate" not in result["draws"].dims or "replicate" in result["estimate"].dims:
+    if "replicate" not in result["draws"].dims:
         raise ValueError(
-            f"The draws of result, and not its estimate, must run along 'replicate'; they have "
-            f"{result['draws'].dims}. Rename their dimension, for example result.rename(draw='replicate')."
+            f"The draws of result must run along 'replicate', but have {result['draws'].dims}. "
+            "Rename their dimension, for example result.rename(draw='replicate')."
+        )
+    if "replicate" in result["estimate"].dims:
+        raise ValueError(
+            "The estimate of result runs along 'replicate', as only the draws may. Mask the draws alone, and "
+            "join results with xarray.concat(results, 'replicate', data_vars='minimal')."
         )
     # Arithmetic leaves stale the names, the units, and the terms that a prediction would add to a slope.
     stale = ["units", "replicate", *(name for name in result.coords if str(name).startswith("curve_"))]

@@ -1,6 +1,6 @@
 """Putting dimensions, coordinates and units back on what the engine returns."""
 
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -45,6 +45,7 @@ class Layout:
                 )
             labels = _storable(np.asarray(estimands.labels))
             added[estimands.dim] = ((), labels.reshape(())) if estimands.scalar else (estimands.dim, labels)
+        coords = without_leftovers(coords, added)
         check_free(list(added), sizes, coords)
         if series_dim:
             sizes = {series_dim: len(variables), **sizes}
@@ -103,6 +104,8 @@ class Layout:
     def constant(self, value: Any, name: str) -> Array:
         """A number or a DataArray, matched by label, as a constant of shape (estimands or 1, *cells)."""
         known = [*self.estimand_dims, *self.sizes]
+        if isinstance(value, xr.Dataset) and "series" in self.sizes:
+            value = value.to_dataarray("series")
         if isinstance(value, xr.DataArray):
             check_numbers(value, name)
             if others := [dim for dim in value.dims if dim not in known]:
@@ -130,11 +133,25 @@ class Layout:
             for dim in v.dims
             if v.dims.count(dim) > 1 or dim not in self.sizes
         }
-        check_free(
-            [*variables, *(coords or {}), *new_dims - set(self.estimand_dims)], self.sizes, self.coords
-        )
-        result = xr.Dataset(variables, self.coords, provenance(**attrs))
+        kept = without_leftovers(self.coords, coords or ())
+        check_free([*variables, *(coords or {}), *new_dims - set(self.estimand_dims)], self.sizes, kept)
+        result = xr.Dataset(variables, kept, provenance(**attrs))
         return result.assign_coords(coords) if coords else result
+
+
+def without_leftovers(coords: xr.Coordinates, names: Iterable[Hashable]) -> xr.Coordinates:
+    """Less those of these names that a selection or a fit left behind, which the result's own replace."""
+    left = [
+        name
+        for name in names
+        if name in coords
+        and (not coords[name].ndim or str(name).startswith("curve_") or _is_outcome(coords[name]))
+    ]
+    return coords.to_dataset().drop_vars(left).coords if left else coords
+
+
+def _is_outcome(coordinate: xr.DataArray) -> bool:
+    return coordinate.name == "outcome" and "flag_meanings" in coordinate.attrs
 
 
 def check_free(names: Sequence[Hashable], sizes: Mapping[Hashable, int], coords: xr.Coordinates) -> None:

@@ -5,12 +5,12 @@ from collections.abc import Hashable
 import xarray as xr
 
 from xband.labels.time import is_dates, stamps
-from xband.labels.variables import Data
+from xband.labels.variables import Data, plain
 
 
 def matched(argument: xr.DataArray, data: Data, name: str) -> xr.Variable:
     """The argument, in the data's order along each dimension that they share."""
-    variable = argument.variable
+    variable = plain(argument.variable)
     for dim in argument.dims:
         if dim not in data.dims:
             continue

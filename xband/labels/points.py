@@ -9,7 +9,7 @@ import numpy as np
 import xarray as xr
 
 from xband.engine import Panel, is_lazy
-from xband.labels.layout import Layout, check_free
+from xband.labels.layout import Layout, check_free, without_leftovers
 from xband.labels.matching import matched
 from xband.labels.variables import check_numbers
 from xband.protocols import Bools, Floats
@@ -44,7 +44,7 @@ class Points:
                 raise TypeError(
                     f"{name} must be a number, an array of numbers or a DataArray, not {argument!r:.60}."
                 )
-            check_free([dim], layout.sizes, layout.coords)
+            check_free([dim], layout.sizes, without_leftovers(layout.coords, [dim]))
             dims = [dim] if values.ndim == 1 else [f"{dim}_{axis}" for axis in range(values.ndim)]
             variable = xr.Variable(dims, values.copy(), {"units": units} if units else {})
             coords = {dim: variable}

@@ -24,6 +24,7 @@ from xband.labels.variables import (
     check_numbers,
     check_one_grid,
     grid_mappings,
+    plain,
 )
 from xband.protocols import Argument, Array, Axis, Column, Estimands, Groups, Ints
 
@@ -102,10 +103,7 @@ class LabelledSource:
         if not array.dims:
             raise ValueError(f"{name} is a single value; it must run along {self.sample_dims}.")
         sizes = {d: self.data.sizes[d] for d in self.sample_dims}
-        variable = matched(array, self.data, name)
-        if isinstance(variable.dtype, pd.DatetimeTZDtype):
-            variable = xr.Variable(variable.dims, np.asarray(variable.data, "datetime64[us]"))
-        values = variable.set_dims(sizes).values.ravel()
+        values = matched(array, self.data, name).set_dims(sizes).values.ravel()
         label = name if array.name is None else str(array.name)
         return Column(label, values if self.order is None else values[self.order], array.attrs.get("units"))
 
@@ -206,8 +204,8 @@ class LabelledSource:
     def _analysed(self) -> dict[Any, xr.Variable]:
         if isinstance(self.data, xr.DataArray):
             check_numbers(self.data, f"The {self.name}")
-            return {self.data.name: self.data.variable}
-        variables = {name: self.data.variables[name] for name in self._joined or self.variables}
+            return {self.data.name: plain(self.data.variable)}
+        variables = {name: plain(self.data.variables[name]) for name in self._joined or self.variables}
         if not variables:
             raise ValueError(
                 f"The {self.name} has no numeric variable along {self.sample_dims} left to analyse."

@@ -4,6 +4,7 @@ from collections.abc import Collection, Hashable, Iterable
 from types import EllipsisType
 from typing import Any, TypeAlias
 
+import numpy as np
 import pandas as pd
 import xarray as xr
 
@@ -30,6 +31,17 @@ def check_numbers(array: xr.DataArray | xr.Variable, name: str) -> None:
         )
     if {"scale_factor", "add_offset"} & set(variable.attrs) or pd.notna(variable.attrs.get("_FillValue")):
         raise ValueError(f"{name} is still packed, or holds fill values. Decode it with xarray.decode_cf.")
+
+
+def plain(variable: xr.Variable) -> xr.Variable:
+    """pandas' nullable numbers, and dates with a time zone, as NumPy holds them: with NaN, and in UTC."""
+    if isinstance(variable.dtype, pd.DatetimeTZDtype):
+        return xr.Variable(variable.dims, np.asarray(variable.data, "datetime64[us]"), variable.attrs)
+    if isinstance(variable.dtype, np.dtype) or variable.dtype.kind not in "biuf":
+        return variable
+    column = pd.Series(variable.data)
+    values = column.to_numpy(np.float64, na_value=np.nan) if column.hasnans else column.to_numpy()
+    return xr.Variable(variable.dims, values, variable.attrs)
 
 
 def dim_names(dims: Dims) -> tuple[Any, ...]:

@@ -20,6 +20,11 @@ def check_block_length(block_length: Any, slots: int | None = None) -> None:
     if isinstance(block_length, str):
         check_choice("block_length", block_length, ("auto",))
         return
+    if np.asarray(block_length).dtype.kind == "f":
+        raise TypeError(
+            "block_length must be a whole number. Round a length that was estimated, as in "
+            "math.ceil(xband.block_length(data).max()), or use 'auto'."
+        )
     check_count("block_length", block_length)
     if slots is not None and block_length >= slots:
         raise ValueError(
