@@ -107,3 +107,18 @@ def test_errors_name_the_way_out(warming):
         plot(warming, x="east")
     with pytest.raises(TypeError, match="whole Dataset"):
         plot(warming.estimate)
+
+
+def test_dates_do_not_overlap():
+    data = field(30, (10, 1)).assign_coords(lat=xr.date_range("2020-03", periods=10, freq="MS"))
+    ax = plot(band_of(data))
+    ax.figure.canvas.draw()
+    boxes = [label.get_window_extent() for label in ax.get_xticklabels()]
+    assert len(boxes) > 2
+    assert all(box.count_overlaps(boxes) == 1 for box in boxes)
+
+
+def test_the_legend_is_inside_the_figure():
+    ax = plot(band_of(field().isel(lon=0).assign_coords(lat=list("abcd")) + 3))
+    ax.figure.canvas.draw()
+    assert ax.get_legend().get_window_extent().y1 <= ax.figure.bbox.y1

@@ -6,10 +6,24 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import xarray as xr
 
+from xband.labels.variables import plain
 from xband.protocols import Floats
 
 if TYPE_CHECKING:
+    from matplotlib.axes import Axes
     from matplotlib.axis import Axis
+
+
+def axes_for(ax: "Axes | None") -> "Axes":
+    """``ax``, or the current axes. An empty figure is laid out so that no label or legend is cut off."""
+    if ax is not None:
+        return ax
+    import matplotlib.pyplot as plt
+
+    figure = plt.gcf()
+    if not figure.axes and figure.get_layout_engine() is None:
+        figure.set_layout_engine("constrained")
+    return figure.gca()
 
 
 def title_of(array: xr.DataArray) -> str:
@@ -27,7 +41,7 @@ def padded_range(*arrays: Floats) -> tuple[float, float]:
 
 
 def _is_cftime(coordinate: xr.DataArray) -> bool:
-    return hasattr(coordinate.values.flat[0], "calendar")
+    return coordinate.dtype == object and hasattr(coordinate.values.flat[0], "calendar")
 
 
 def is_ordered(coordinate: xr.DataArray) -> bool:
@@ -39,7 +53,7 @@ def drawable(coordinate: xr.DataArray) -> np.ndarray:
     """The labels, in a form that matplotlib can place."""
     if coordinate.dtype.kind == "m":
         return coordinate.values / np.timedelta64(1, "D")
-    return _day_numbers(coordinate.values) if _is_cftime(coordinate) else coordinate.values
+    return _day_numbers(coordinate.values) if _is_cftime(coordinate) else plain(coordinate.variable).values
 
 
 def _day_numbers(dates: Any) -> Floats:
@@ -51,6 +65,12 @@ def _day_numbers(dates: Any) -> Floats:
 
 def label_axis(axis: "Axis", coordinate: xr.DataArray) -> None:
     axis.set_label_text(f"{coordinate.name} [days]" if coordinate.dtype.kind == "m" else title_of(coordinate))
+    if coordinate.dtype.kind == "M":
+        from matplotlib.dates import AutoDateLocator, ConciseDateFormatter
+
+        locator = AutoDateLocator(minticks=3, maxticks=9)
+        axis.set_major_locator(locator)
+        axis.set_major_formatter(ConciseDateFormatter(locator))
     if not _is_cftime(coordinate):
         return
     first, last = coordinate.values.min(), coordinate.values.max()

@@ -8,7 +8,7 @@ import xarray as xr
 
 from xband.api.significance import fdr
 from xband.labels.results import check_result, joint_dims
-from xband.plot.axes import drawable, is_ordered, label_axis, padded_range, title_of
+from xband.plot.axes import axes_for, drawable, is_ordered, label_axis, padded_range, title_of
 from xband.plot.maps import plot_map
 from xband.validation import check_choice
 
@@ -40,9 +40,7 @@ def plot_band(
     if (kind == "map" and len(dims) < 2) or (kind == "curve" and not dims):
         raise ValueError(f"kind={kind!r} needs more dimensions than the result's {dims}. Leave kind out.")
 
-    import matplotlib.pyplot as plt
-
-    ax = ax or plt.gca()
+    ax = axes_for(ax)
     if kind == "map":
         plot_map(result, ax, meaning, **kwargs)
     elif kind == "curve":

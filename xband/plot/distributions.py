@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import xarray as xr
 
-from xband.plot.axes import padded_range, title_of
+from xband.plot.axes import axes_for, padded_range, title_of
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -40,15 +40,13 @@ def plot_distribution(result: xr.Dataset, ax: "Axes | None" = None, **kwargs: An
     ValueError
         If the result has too many series, or is read at a single point.
     """
-    import matplotlib.pyplot as plt
-
     kind = result.attrs.get("kind")
     if kind not in _ABSCISSA or _ABSCISSA[kind] not in result.coords:
         raise ValueError("This is not a result of cdf_bands, quantile_bands or tuning_bands, with its attrs.")
     name = _ABSCISSA[kind]
     along, others = _dimensions(result, name)
     curves = result[["estimate", "lower", "upper"]].compute()
-    ax = ax or plt.gca()
+    ax = axes_for(ax)
     every_step, stepped = along == "rank", kind != "tuning"
 
     shaded = []

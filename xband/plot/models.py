@@ -6,7 +6,7 @@ import numpy as np
 import xarray as xr
 
 from xband.api.interval import interval
-from xband.plot.axes import drawable, is_ordered, label_axis, title_of
+from xband.plot.axes import axes_for, drawable, is_ordered, label_axis, title_of
 from xband.plot.bands import plot_band
 
 if TYPE_CHECKING:
@@ -42,9 +42,6 @@ def plot_prediction(
     **kwargs
         For the line.
     """
-    import matplotlib.pyplot as plt
-    from matplotlib.dates import ConciseDateFormatter
-
     result = result.squeeze(
         [d for d in result["estimate"].dims if result.sizes[d] == 1 and d != result.attrs.get("dim")]
     )
@@ -58,7 +55,7 @@ def plot_prediction(
         return plot_band(
             interval(result, level=level, over=... if simultaneous else ()), ax=ax, stipple="band", **kwargs
         )
-    (dim,), ax = dims, ax or plt.gca()
+    (dim,), ax = dims, axes_for(ax)
     result = result.sortby(dim).compute()
     (line,) = ax.plot(drawable(result[dim]), result["estimate"].values, **{"label": "fit", **kwargs})
     noisy = result.attrs.get("noise", "none") != "none"
@@ -82,8 +79,6 @@ def plot_prediction(
         shown = _same_curve(data, result, dim)
         ax.plot(drawable(shown[dim]), shown.values, "o", color="0.15", markersize=3, label="data")
     label_axis(ax.xaxis, result[dim])
-    if result[dim].dtype.kind == "M":
-        ax.xaxis.set_major_formatter(ConciseDateFormatter(ax.xaxis.get_major_locator()))
     ax.set_ylabel(title_of(shown if shown.name is not None else result["estimate"]))
     ax.legend(frameon=False, fontsize="small")
     return ax
@@ -121,15 +116,13 @@ def plot_jackknife(result: xr.Dataset, ax: "Axes | None" = None, **kwargs: Any) 
     **kwargs
         For the bars.
     """
-    import matplotlib.pyplot as plt
-
     influence = result["influence"].squeeze().transpose(..., "block").compute()
     if influence.ndim > 2:
         raise ValueError(
             f"The jackknife has {influence.dims[:-1]} besides the blocks. Select all but one: "
             f"result.isel({influence.dims[-2]}=0)."
         )
-    ax, blocks = ax or plt.gca(), np.arange(influence.sizes["block"])
+    ax, blocks = axes_for(ax), np.arange(influence.sizes["block"])
     rows = np.atleast_2d(influence.values)
     names = influence[influence.dims[0]].values if influence.ndim == 2 else [None]
     width = 0.8 / len(rows)
