@@ -22,7 +22,7 @@ def axes_for(ax: "Axes | None") -> "Axes":
 
     figure = plt.gcf()
     if not figure.axes and figure.get_layout_engine() is None:
-        figure.set_layout_engine("constrained")
+        figure.set_layout_engine("tight")  # "constrained" would clash with a later tight_layout()
     return figure.gca()
 
 
