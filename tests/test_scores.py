@@ -87,3 +87,10 @@ def test_the_log_score_averages_each_series_density_over_the_draws():
     close(xb.scores.log_score(p.chunk(replicate=20), data.share), wanted[1])
     with pytest.raises(ValueError, match="needs an observation model"):
         xb.scores.log_score(xb.predict(r, model, [38]), data)
+
+
+def test_scores_are_methods_of_a_prediction():
+    at = {"time": [1]}
+    draws = xr.DataArray([[1.0], [4.0], [2.0], [8.0]], at, ("replicate", "time"))
+    prediction = xr.Dataset({"estimate": draws.mean("replicate"), "draws": draws})
+    assert prediction.xband.scores.crps(xr.DataArray([3.0], at)).item() == pytest.approx(0.8125)

@@ -6,6 +6,7 @@ from typing import Any, Concatenate, ParamSpec, TypeVar
 
 import xarray as xr
 
+from xband.api import scores
 from xband.api.align import align_time
 from xband.api.bands import bands
 from xband.api.block_length import block_length
@@ -25,21 +26,38 @@ P = ParamSpec("P")
 R = TypeVar("R")
 
 
-def _method(function: Callable[Concatenate[Any, P], R]) -> Callable[Concatenate["XbandAccessor", P], R]:
+def _method(function: Callable[Concatenate[Any, P], R]) -> Callable[Concatenate["_Bound", P], R]:
     @functools.wraps(function, assigned=("__name__", "__doc__", "__annotations__"))
-    def method(self: "XbandAccessor", /, *args: P.args, **kwargs: P.kwargs) -> R:
+    def method(self: "_Bound", /, *args: P.args, **kwargs: P.kwargs) -> R:
         return function(self._data, *args, **kwargs)
 
     return method
 
 
-@xr.register_dataarray_accessor("xband")
-@xr.register_dataset_accessor("xband")
-class XbandAccessor:
-    """The functions of xband as methods."""
-
+class _Bound:
     def __init__(self, data: xr.DataArray | xr.Dataset) -> None:
         self._data = data
+
+
+class ScoresAccessor(_Bound):
+    """The functions of ``xband.scores`` as methods of a prediction."""
+
+    coverage = _method(scores.coverage)
+    crps = _method(scores.crps)
+    interval_score = _method(scores.interval_score)
+    log_score = _method(scores.log_score)
+    pit = _method(scores.pit)
+    wis = _method(scores.wis)
+
+
+@xr.register_dataarray_accessor("xband")
+@xr.register_dataset_accessor("xband")
+class XbandAccessor(_Bound):
+    """The functions of xband as methods."""
+
+    @property
+    def scores(self) -> ScoresAccessor:
+        return ScoresAccessor(self._data)
 
     align_time = _method(align_time)
     bands = _method(bands)
