@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 import statsmodels.api as sm
 import xarray as xr
-from scipy import optimize, stats
+from scipy import optimize, signal, stats
 
 import xband as xb
 from tests.models_support import (
@@ -30,7 +30,7 @@ close = np.testing.assert_allclose
 SCHEMES = [
     None,
     xb.BlockBootstrap(4),
-    xb.BlockBootstrap(kind="stationary"),
+    xb.BlockBootstrap(6, kind="stationary"),
     xb.ClusterBootstrap("group"),
     xb.BayesianBootstrap(),
     xb.ResidualBootstrap(3),
@@ -229,3 +229,14 @@ def test_parameters_that_the_data_cannot_tell_have_no_default_draws():
     assert r.draws.notnull().all("replicate").values.tolist() == [False, False, True]
     with pytest.raises(RuntimeError, match=r"0 of 20 replicates.*values"):
         xb.bootstrap(noisy_line(3), LINE, replicates=20)
+
+
+def test_parameters_and_noise_level_cover_although_the_fit_absorbs_persistent_noise():
+    truth, rng = {"size": 1000, "rate": 0.2, "middle": 30}, np.random.default_rng(0)
+    noise = signal.lfilter([0.75**0.5], [1, -0.5], rng.normal(size=(100, 600)), axis=0)[40:]
+    y = series(LOGISTIC.func(np.arange(60.0)[:, None], **truth) + 50 * noise)
+    draws = xb.bootstrap(y, replace(LOGISTIC, observation=xb.Normal()), replicates=400, seed=0)
+    limits = xb.interval(draws, level=0.9)
+    for name, value in {**truth, "sigma": 50}.items():
+        own = limits.sel(estimand=name)
+        assert_covers(((own.lower <= value) & (value <= own.upper)).sum(), 600, 0.88, 0.95)

@@ -9,6 +9,7 @@ import numpy as np
 
 from xband import options
 from xband.numerics.threads import spans
+from xband.numerics.warp import warped
 from xband.protocols import Estimator, Floats, Ints, Linearization, Outcome, Refits
 from xband.schemes.streams import Stream
 from xband.statistics.models.influence import linearized
@@ -131,9 +132,10 @@ class BoundModel(Estimator):
             return Sample(target, weights[cells], base.known[cells])
 
         moved = self._refits(values, len(errors), replace(self.optimiser, loss=Squares()), sample_of, None)
-        noise, shift = fit.noise.T, errors[:, p:]
-        noise = np.where(self.logarithmic[p:, None] > 0, noise * np.exp(shift / noise), noise + shift)
-        noise = np.clip(noise, *self.noise_limits.T[:, :, None])
+        shift = errors[:, p:]
+        if self.logarithmic.any() and (table := self.linearize(values).bend) is not None:
+            shift = warped(table[:, p:], shift)
+        noise = np.clip(fit.noise.T + shift, *self.noise_limits.T[:, :, None])
         moved.estimates[:, p:] = np.where((moved.outcomes > Outcome.NOT_CONVERGED)[:, None], np.nan, noise)
         # The data may tell some parameters' errors and not others'.
         moved.estimates[unknown] = np.nan

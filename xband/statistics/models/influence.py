@@ -4,6 +4,7 @@ import numpy as np
 
 from xband.protocols import Floats, Linearization
 from xband.statistics.least_squares import ROUNDING
+from xband.statistics.models import absorption
 from xband.statistics.models.losses import Absolute, Likelihood, Sample, Squares, slopes_of, weighted_sum
 from xband.statistics.models.noise_fit import free_positions, scores_and_information
 from xband.statistics.models.optimiser import Solution, Stencil
@@ -16,7 +17,7 @@ EVIDENCE = 3.0  # the gain in twice the log-likelihood that a power other than z
 
 
 def linearized(
-    loss: Squares, sample: Sample, fit: Solution, stencil: Stencil, series: int, bend: Floats
+    loss: Squares, sample: Sample, fit: Solution, stencil: Stencil, series: int, logarithmic: Floats
 ) -> Linearization:
     from xband.numerics.symmetric import invert
 
@@ -39,13 +40,16 @@ def linearized(
         if (uneven := (spread != 1).any(axis=1)).any():
             errors[uneven] = _less_projection(errors[uneven], slopes[uneven] * root[uneven, None])
     pull = np.where(root > 0, weights / root, 0.0)
-    parts = [
-        _merged(
-            (inverse @ (slopes * pull[:, None])).reshape(k, p, series, -1),
-            errors.reshape(k, series, -1),
-            weights > 0,
-        )
-    ]
+    terms, used = -(-p // series), (weights > 0).reshape(k, series, -1)
+    errors, absorbed = errors.reshape(used.shape), absorption.leverages(slopes * root[:, None], used, terms)
+    estimate = np.concatenate([np.where(known, fit.parameters, np.nan), fit.noise], axis=1).T
+    bend = None
+    if isinstance(loss, Likelihood) and logarithmic.any():
+        fitted = [family.parameters.get("sigma", 0) is None for family in loss.families]
+        shortfall, widening = absorption.level_error(errors, used, absorbed)[:, fitted]
+        bend = absorption.error_table(estimate, logarithmic > 0, shortfall, widening)
+    errors = absorption.restored(errors, used, absorbed, terms)
+    parts = [_merged((inverse @ (slopes * pull[:, None])).reshape(k, p, series, -1), errors, used)]
     if isinstance(loss, Likelihood) and fit.noise.size:
         parts += _noise_parts(loss, sample, fit, mu)
     if len(parts) > 1:
@@ -53,8 +57,6 @@ def linearized(
     shares, errors = (
         np.concatenate(arrays, axis=1).transpose(1, 2, 0) for arrays in zip(*parts, strict=True)
     )
-    estimate = np.concatenate([np.where(known, fit.parameters, np.nan), fit.noise], axis=1).T
-    terms = -(-p // series)
     return Linearization(
         np.ascontiguousarray(estimate),
         np.ascontiguousarray(errors),
@@ -62,7 +64,7 @@ def linearized(
         terms=terms,
         slow_terms=terms,
         dof=None if dof is None else np.broadcast_to(dof, estimate.shape),
-        bend=np.nan_to_num(bend[:, None] / estimate) if bend.any() else None,
+        bend=bend,
     )
 
 
@@ -130,7 +132,6 @@ def _as_signs(residuals: Floats, weights: Floats, series: int) -> tuple[Floats, 
 
 def _merged(shares: Floats, errors: Floats, used: Floats) -> tuple[Floats, Floats]:
     """From (k, p, series, n) weights and (k, series, n) residuals to one of each for every row."""
-    used = used.reshape(errors.shape)
     if errors.shape[1] == 1:
         return shares[:, :, 0], np.where(used, errors, np.nan)
     variance = (errors**2).sum(axis=-1, keepdims=True) / np.maximum(used.sum(axis=-1, keepdims=True), 1)
