@@ -11,7 +11,7 @@ from scipy import interpolate, stats
 import xband as xb
 from tests.statistic_cases import band, bound, counts, series
 from tests.support import assert_same, field
-from xband.statistics import theil_sen
+from xband.statistics import design, theil_sen
 
 
 @pytest.mark.parametrize("family", ["gaussian", "poisson", "binomial"])
@@ -166,7 +166,41 @@ def test_smooth_recovers_a_natural_spline_across_a_gap():
 def test_smooth_thins_a_long_record_and_leaves_out_its_seasons():
     data = field(3000, (1, 1), freq="D")
     result = band(data + 10 * np.cos(2 * np.pi * data.time.dt.dayofyear / 365.25), xb.Smooth(4))
-    assert result.sizes["time"] == 200
+    assert result.sizes["time"] == 48
     assert result.time[-1] == data.time[-1]
     assert abs(result.estimate).max() < 0.3
     assert band(data, xb.Smooth(30)).attrs["season"].startswith("kept")
+
+
+@pytest.mark.parametrize("family", ["gaussian", "poisson"])
+def test_slabs_of_the_design_do_not_change_the_answer(family, monkeypatch):
+    data = np.exp(field(900, (1, 2), freq="D"))
+    data[100:130, 0, 0] = np.nan
+    statistic = xb.Trend(family=family)
+
+    def results():
+        return band(data, statistic), xb.bootstrap(
+            data, statistic, xb.BlockBootstrap(9), replicates=20, seed=0
+        )
+
+    whole = results()
+    monkeypatch.setattr(design, "SLAB_ROWS", 128)
+    for sliced, expected in zip(results(), whole, strict=True):
+        assert_same(sliced, expected, 1e-7)
+
+
+def test_a_reweighted_monthly_trend_with_gaps_is_weighted_least_squares():
+    rng, data = np.random.default_rng(0), field(50, (1, 3), freq="MS").squeeze(drop=True)
+    data = data.where(rng.random(data.shape) > 0.15)
+    estimator, weights = bound(xb.Trend(level=True), data)[0], rng.exponential(size=(4, 50))
+    draws = estimator.reweighted(data.values[None], weights)
+    columns = np.column_stack([estimator.design.own, estimator.design.table[estimator.design.codes]])
+    for b, k in np.ndindex(4, 3):
+        fit = sm.WLS(data.values[:, k], columns, weights[b], missing="drop").fit()
+        np.testing.assert_allclose(draws[b, :, k], estimator.contrasts @ fit.params, rtol=1e-8)
+
+
+@pytest.mark.parametrize("statistic", [xb.Smooth(4, points=400), xb.Mean(by="time.dayofyear")])
+def test_too_many_weights_are_refused_with_the_way_out(statistic):
+    with pytest.raises(ValueError, match=r"memory limit allows .* set_options\(block_bytes="):
+        band(field(40_000, (1, 1), freq="D"), statistic)

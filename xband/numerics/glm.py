@@ -3,24 +3,32 @@
 import numpy as np
 
 from xband.numerics.jit import summing_kernel
-from xband.protocols import Floats
+from xband.protocols import Floats, Ints
 
 GAUSSIAN, POISSON, BINOMIAL = range(3)
 MOST_STEPS = 60
 # Stop one step after the linear predictor's mean square change, weighted by information, falls below this.
 TOLERANCE = 1e-8
 
+# The design: (q, n) columns of its own, and then s more that the (n,) codes look up in a (u, s) table.
+Columns = tuple[Floats, Floats, Ints]
+
 
 @summing_kernel
 def _evaluate(
-    family: int, design: Floats, y: Floats, size: Floats, weights: Floats, beta: Floats, work: Floats
+    family: int, design: Columns, y: Floats, size: Floats, weights: Floats, beta: Floats, work: Floats
 ) -> float:
     """The log likelihood. ``work`` gets each row's weighted residual and weighted variance."""
-    linear, total = work[0], 0.0
-    linear[:] = 0.0
-    for j in range(len(beta)):
+    own, table, codes = design
+    linear, total, levels = work[0], 0.0, np.zeros(len(table))
+    for code in range(len(table)):
+        for j in range(table.shape[1]):
+            levels[code] += beta[len(own) + j] * table[code, j]
+    for i in range(len(y)):
+        linear[i] = levels[codes[i]]
+    for j in range(len(own)):
         for i in range(len(y)):
-            linear[i] += beta[j] * design[j, i]
+            linear[i] += beta[j] * own[j, i]
     for i in range(len(y)):
         eta, weight = linear[i], weights[i]
         if weight * size[i] == 0:
@@ -40,18 +48,49 @@ def _evaluate(
 
 
 @summing_kernel
-def _newton_step(design: Floats, work: Floats, factor: Floats, step: Floats) -> float:
-    """Fill ``step``, by an LDL factorisation that skips redundant columns. Returns step' H step."""
-    p, n = design.shape
-    for j in range(p):
-        score = 0.0
+def _derivatives(design: Columns, work: Floats, information: Floats, score: Floats) -> None:
+    """Fill the score and the lower triangle of the information. Rows that share a code are summed first."""
+    own, table, codes = design
+    (q, n), s = own.shape, table.shape[1]
+    for j in range(q):
+        total = 0.0
         for i in range(n):
-            score += design[j, i] * work[0, i]
+            total += own[j, i] * work[0, i]
+        score[j] = total
         for m in range(j + 1):
-            entry = 0.0
+            total = 0.0
             for i in range(n):
-                entry += design[j, i] * design[m, i] * work[1, i]
-            whole = entry
+                total += own[j, i] * own[m, i] * work[1, i]
+            information[j, m] = total
+    if not s:
+        return
+    sums = np.zeros((len(table), q + 2))
+    for i in range(n):
+        code = codes[i]
+        for m in range(q):
+            sums[code, m] += own[m, i] * work[1, i]
+        sums[code, q] += work[0, i]
+        sums[code, q + 1] += work[1, i]
+    score[q:], information[q:] = 0.0, 0.0
+    for code in range(len(table)):
+        for j in range(s):
+            value = table[code, j]
+            score[q + j] += value * sums[code, q]
+            for m in range(q):
+                information[q + j, m] += value * sums[code, m]
+            for m in range(j + 1):
+                information[q + j, q + m] += value * sums[code, q + 1] * table[code, m]
+
+
+@summing_kernel
+def _newton_step(design: Columns, work: Floats, factor: Floats, step: Floats) -> float:
+    """Fill ``step``, by an LDL factorisation that skips redundant columns. Returns step' H step."""
+    p = len(step)
+    _derivatives(design, work, factor, step)
+    for j in range(p):
+        score = step[j]
+        for m in range(j + 1):
+            whole = entry = factor[j, m]
             for c in range(m):
                 entry -= factor[j, c] * factor[m, c] * factor[c, c]
             if m == j:
@@ -72,14 +111,14 @@ def _newton_step(design: Floats, work: Floats, factor: Floats, step: Floats) -> 
 
 @summing_kernel
 def fit_cell(
-    family: int, design: Floats, y: Floats, size: Floats, weights: Floats, start: Floats
+    family: int, design: Columns, y: Floats, size: Floats, weights: Floats, start: Floats
 ) -> tuple[Floats, Floats, Floats]:
     """Fit ``y`` of mean ``size * inverse_link(beta @ design)`` under each row of the (b, n) weights.
 
     Returns the (b, p) coefficients, NaN if a fit failed; the last steps, which stay large along directions
     in which the likelihood rises for ever; and the pivots, zero for columns that the rows do not tell apart.
     """
-    p, n = design.shape
+    p, n = len(start), len(y)
     fits, steps, pivots = np.empty((3, len(weights), p))
     work, factor = np.empty((2, n)), np.empty((p, p))
     for b in range(len(weights)):

@@ -10,7 +10,9 @@ def midranks(values: Floats, tolerance: float = 0.0) -> Floats:
     order, n = np.argsort(values), values.shape[-1]
     steps = np.diff(np.take_along_axis(values, order, -1), prepend=-np.inf, append=np.inf) > tolerance
     below = np.maximum.accumulate(np.where(steps[..., :-1], np.arange(n), 0), -1)
-    above = np.maximum.accumulate(np.where(steps[..., :0:-1], np.arange(n), 0), -1)[..., ::-1]
+    below -= np.maximum.accumulate(np.where(steps[..., :0:-1], np.arange(n), 0), -1)[..., ::-1]
     ranks = np.empty(values.shape)
-    np.put_along_axis(ranks, order, (n + below - above) / 2, -1)
+    np.put_along_axis(ranks, order, below, -1)
+    ranks += n
+    ranks /= 2
     return ranks

@@ -12,6 +12,7 @@ from xband.protocols import Floats, Ints
 
 TILE = 128
 PAIRS_PER_ROW = 2  # a bracket is listed once it holds no more pairs than this
+MOST_PAIRS = 2**17  # nor than this in all
 
 
 @kernel
@@ -59,6 +60,7 @@ def slopes_around(
     Returns the weight of all smaller slopes, and these slopes with their weights, in no order.
     """
     n = len(t)
+    few = min(PAIRS_PER_ROW * n, MOST_PAIRS)
     low, high, low_weight, high_weight, low_count, high_count = -np.inf, np.inf, 0.0, 0.0, 0, 0
     order, slope, resolution = np.arange(n), guess, 1e-13 * step
     for trial in range(400):
@@ -70,17 +72,17 @@ def slopes_around(
         if high - low == np.inf:
             slope += step if weight < target else -step
             step *= 4
-        elif high_count - low_count <= PAIRS_PER_ROW * n or high - low <= max(resolution, 1e-15 * abs(slope)):
+        elif high_count - low_count <= few or high - low <= max(resolution, 1e-15 * abs(slope)):
             break
         else:
             # Aim just past the target, towards the farther end; halve now and then, in case of ties.
             share = (target - low_weight) / (high_weight - low_weight)
-            margin = min(0.25, 0.4 * PAIRS_PER_ROW * n / (high_count - low_count))
+            margin = min(0.25, 0.4 * few / (high_count - low_count))
             share = 0.5 if trial % 3 == 2 and trial > 4 else share + (margin if share < 0.5 else -margin)
             slope = low + share * (high - low)
 
     keys, found = _tilted(t, y, high), 0
-    slopes, masses = np.empty((2, 2 * PAIRS_PER_ROW * n))
+    slopes, masses = np.empty((2, 2 * few))
     for i in range(1, n):
         row, at = order[i], i
         while at and found < len(slopes):

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from xband.protocols import Argument, Bools, Estimands, Estimator, Floats, Ints, Linearization, Source
+from xband.statistics.design import Design
 from xband.statistics.least_squares import LeastSquares
 from xband.statistics.links import LOG
 from xband.statistics.mean import GroupMeans
@@ -55,8 +56,8 @@ class Difference:
         codes, labels = _reference_first(source, self.groups, self.reference)
         members = np.where(codes[:, None] >= 0, codes[:, None] == np.arange(len(labels)), np.nan)
         season = seasonal_cycle(source.axis, self.season, list(members.T))
-        design = np.column_stack([members, season.columns])
-        picks = np.eye(len(labels), design.shape[1])
+        design = Design.of(members, season)
+        picks = np.eye(len(labels), design.terms)
         return GroupDifferences(
             estimands=_estimands("difference", labels, "{}"),
             provenance={"statistic": "difference", "reference": labels[0], "season": season.note},
@@ -117,7 +118,7 @@ def _reference_first(source: Source, groups: Argument, reference: Any) -> tuple[
         raise ValueError(f"reference={reference!r} is not a label of groups; choose from {known}.")
     first = 0 if reference is None else known.index(reference)
     order = [first, *(i for i in range(len(known)) if i != first)]
-    return np.where(codes >= 0, np.argsort(order)[codes], -1), [str(known[i]) for i in order]
+    return np.where(codes >= 0, np.argsort(order).astype(np.int32)[codes], -1), [str(known[i]) for i in order]
 
 
 def _estimands(kind: str, labels: list[str], units: str) -> Estimands:
@@ -133,25 +134,26 @@ def _slow_terms(codes: Ints, slots: Ints) -> int:
     return int(codes.max()) + 1 if 0 < changes <= codes.max() else 1
 
 
-def _members(codes: Ints) -> Floats:
-    return (codes == np.arange(codes.max() + 1)[:, None]).astype(np.float64)
+def _group_sums(values: Floats, codes: Ints) -> Floats:
+    """(..., groups, k) from (..., n, k)."""
+    return np.stack([(codes == group).astype(np.float64) @ values for group in range(codes.max() + 1)], -2)
 
 
 def _with_group_variances(linear: Linearization, codes: Ints) -> Linearization:
     """Move each group's own spread from the residuals to the weights, with Welch's degrees of freedom."""
-    residuals, members = linear.residuals[0], _members(codes)
-    counts, squares = members @ ~np.isnan(residuals), members @ np.nan_to_num(residuals) ** 2
-    free, even = np.maximum(counts - 1, 1), members @ linear.weights**2
+    residuals = linear.residuals[0]
+    counts, squares = _group_sums(~np.isnan(residuals), codes), _group_sums(np.fmax(residuals**2, 0), codes)
+    free, even = np.maximum(counts - 1, 1), _group_sums(linear.weights**2, codes)
     variances = np.where(squares > 0, squares / free, squares.max(axis=0) / free.sum(axis=0))
     # Estimated shares are smallest just when a spread is understated, so even ones are tried too.
     parts = np.stack(np.broadcast_arrays(even, even * variances))
     doubt = np.fmax(*((parts / parts.sum(axis=2, keepdims=True)) ** 2 / free).sum(axis=2))
-    spread = np.sqrt(np.where(variances > 0, variances, 1.0))[codes]
+    spreads = np.sqrt(np.where(variances > 0, variances, 1.0))
     enough = (counts[1:] > 2) & (counts[0] > 2)
     return replace(
         linear,
-        residuals=(residuals / spread)[None],
-        weights=linear.weights * spread * enough[:, None],
+        residuals=(residuals / spreads[codes])[None],
+        weights=linear.weights * (spreads * enough[:, None])[:, codes],
         dof=1 / np.fmax(UNCOUNTED_DOUBT * (doubt - 1 / free.sum(axis=0)), 1e-9),
     )
 
@@ -161,8 +163,8 @@ def _not_understated(residuals: Floats, codes: Ints) -> Floats:
 
     Five dry days in a row do not show that rain is impossible in their group.
     """
-    members, used, filled = _members(codes), ~np.isnan(residuals), np.nan_to_num(residuals)
-    free, squares = np.maximum(members @ used - 1, 0), members @ filled**2
+    used, filled = ~np.isnan(residuals), np.nan_to_num(residuals)
+    free, squares = np.maximum(_group_sums(used, codes) - 1, 0), _group_sums(filled**2, codes)
     pooled = squares.sum(axis=0) / free.sum(axis=0)
     wanted = np.maximum(squares, free * (squares + POOLED_DOF * pooled) / (free + POOLED_DOF))
     # A constant group has nothing to scale, so it borrows the residuals of the others, in their order.
@@ -171,7 +173,9 @@ def _not_understated(residuals: Floats, codes: Ints) -> Floats:
         others = filled[~own & (filled[:, cell] != 0), cell]
         filled[own, cell] = np.resize(others, np.count_nonzero(own))
         squares[group, cell] = np.sum(filled[own, cell] ** 2)
-    return np.where(used, filled * np.sqrt(np.where(squares > 0, wanted / squares, 1.0))[codes], np.nan)
+    filled *= np.sqrt(np.where(squares > 0, wanted / squares, 1.0))[codes]
+    filled[~used] = np.nan
+    return filled
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from xband.protocols import Argument, Estimands, Estimator, Floats, Linearization, Source
+from xband.statistics.design import Design
 from xband.statistics.least_squares import LeastSquares
 from xband.statistics.links import FISHER
 from xband.statistics.predictors import numeric_column
@@ -50,14 +51,14 @@ class Correlation:
         else:
             index = numeric_column(source, source.column(self.other, "other"), "other").values
         season = seasonal_cycle(source.axis, self.season, [] if index is None else [index])
-        design = np.column_stack([np.ones(source.rows), season.columns])
+        design = Design.of(np.broadcast_to(1.0, (source.rows, 1)), season)
         estimands = Estimands(["correlation"], scalar=True, units="1", long_name="correlation of {}")
         return Pearson(
             estimands=estimands,
             link=FISHER,
             provenance={"statistic": "correlation", "season": season.note},
             index=index,
-            cycle=LeastSquares(estimands=estimands, design=design, contrasts=np.eye(1, design.shape[1])),
+            cycle=LeastSquares(estimands=estimands, design=design, contrasts=np.eye(1, design.terms)),
         )
 
 
@@ -95,8 +96,9 @@ class Pearson(Estimator):
         # The influence of arctanh(r) is exactly the product of the two series, once they are turned by equal
         # angles until uncorrelated. At r = 0 that is the regression of y on x.
         along, across = (x + y) / np.sqrt(4 + 4 * r), (x - y) / np.sqrt(4 - 4 * r)
+        del x, y
         varies = np.abs(r) < 1 - PERFECT
         residuals = np.where(mask > 0, np.where(varies, along - across, 0.0), np.nan)
         weights = np.where(varies, along + across, mask)
-        terms = self.cycle.design.shape[1] + 1
+        terms = self.cycle.design.terms + 1
         return Linearization(FISHER.forward(r)[None], residuals[None], weights[None], terms)

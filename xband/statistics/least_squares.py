@@ -7,10 +7,11 @@ import numpy as np
 from xband import options
 from xband.numerics.threads import spans
 from xband.protocols import Bools, Estimator, Floats, Linearization
+from xband.statistics.design import Design
+from xband.statistics.limits import check_weights_fit
 
 # Residuals this small, relative to the values, are rounding error from an exact fit.
 ROUNDING = 64 * np.finfo(np.float64).eps
-SLAB_ROWS = 2**15  # of a design are weighted at a time, so that a long one is not copied
 
 
 def observed(y: Floats, usable_rows: Bools | None = None) -> tuple[Floats, Floats]:
@@ -35,15 +36,6 @@ def clean_residuals(filled: Floats, fitted: Floats, mask: Floats) -> Floats:
     return residuals if complete else np.where(mask > 0, residuals, np.nan)
 
 
-def grams(design: Floats, weights: Floats) -> Floats:
-    """(m, p, p) cross-products of an (n, p) design under (m, n) weights."""
-    n, p = design.shape
-    if len(weights) < p or 8 * n * p * p > options.current().block_bytes:
-        slabs = [slice(span.start, span.stop) for span in spans(n, SLAB_ROWS)]
-        return np.array([sum((design[at].T * row[at]) @ design[at] for at in slabs) for row in weights])
-    return (weights @ (design[:, :, None] * design[:, None, :]).reshape(n, -1)).reshape(-1, p, p)
-
-
 def solve_contrasts(contrasts: Floats, gram: Floats) -> tuple[Floats, Floats]:
     """(m, p, p) inverses, and the (e, p) contrasts times them: NaN where the rows cannot tell a contrast."""
     from xband.numerics.symmetric import invert
@@ -57,66 +49,103 @@ def solve_contrasts(contrasts: Floats, gram: Floats) -> tuple[Floats, Floats]:
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class LeastSquares(Estimator):
-    """Estimates ``contrasts @ coefficients``. Columns of the design should be centred and of like size."""
+    """Estimates ``contrasts @ coefficients``."""
 
-    design: Floats  # (n, p); a row with NaN is left out
+    design: Design
     contrasts: Floats  # (e, p)
     slow_terms: int = 1
 
-    def _observed(self, values: Floats) -> tuple[Floats, Floats, Floats]:
-        usable = ~np.isnan(self.design).any(axis=1)
-        if usable.all():
-            return self.design, *observed(values[0])
-        return np.where(usable[:, None], self.design, 0.0), *observed(values[0], usable)
-
-    def _fit(self, design: Floats, y: Floats, mask: Floats) -> tuple[Floats, Floats, Floats]:
-        inverse, solved = solve_contrasts(self.contrasts, grams(design, mask.T))
-        moments = design.T @ y
+    def _fit(self, y: Floats, mask: Floats) -> tuple[Floats, Floats, Floats]:
+        inverse, solved = solve_contrasts(self.contrasts, self.design.grams(mask.T))
+        moments = self.design.moments(y)
         if len(inverse) == 1:
             return solved[0] @ moments, inverse[0] @ moments, solved
         return np.einsum("kep,pk->ek", solved, moments), np.einsum("kpq,qk->pk", inverse, moments), solved
 
     def estimate(self, values: Floats) -> Floats:
-        return self._fit(*self._observed(values))[0]
+        return self._fit(*observed(values[0], self.design.usable))[0]
 
     def fitted(self, values: Floats) -> Floats:
-        return (self.design @ self._fit(*self._observed(values))[1])[None]
+        fitted = self.design.times(self.coefficients(values[0]))
+        if self.design.usable is not None:
+            fitted[~self.design.usable] = np.nan
+        return fitted[None]
 
     def coefficients(self, y: Floats) -> Floats:
         """(p, k), for (n, k) values."""
-        return self._fit(*self._observed(y[None]))[1]
+        return self._fit(*observed(y, self.design.usable))[1]
 
     def residuals(self, y: Floats) -> Floats:
-        design, y, mask = self._observed(y[None])
-        return clean_residuals(y, design @ self._fit(design, y, mask)[1], mask)
+        y, mask = observed(y, self.design.usable)
+        return clean_residuals(y, self.design.times(self._fit(y, mask)[1]), mask)
 
     def linearize(self, values: Floats) -> Linearization:
-        design, y, mask = self._observed(values)
-        estimate, coefficients, solved = self._fit(design, y, mask)
-        weights = design @ np.nan_to_num(solved).transpose(1, 2, 0)
+        check_weights_fit(len(self.contrasts), values.shape[1], "ask for fewer points or terms")
+        y, mask = observed(values[0], self.design.usable)
+        estimate, coefficients, solved = self._fit(y, mask)
+        weights = self.design.times(np.nan_to_num(solved).transpose(1, 2, 0))
         weights *= mask
-        residuals = clean_residuals(y, design @ coefficients, mask)
-        return Linearization(estimate, residuals[None], weights, design.shape[1], self.slow_terms)
+        residuals = clean_residuals(y, self.design.times(coefficients), mask)
+        return Linearization(estimate, residuals[None], weights, self.design.terms, self.slow_terms)
 
     def reweighted(self, values: Floats, weights: Floats) -> Floats:
-        design, y, mask = self._observed(values)
-        (n, p), k = design.shape, y.shape[1]
-        draws = np.empty((len(weights), len(self.contrasts), k))
-        complete = np.full(k, True) if mask.shape[1] == 1 else mask.all(axis=0)
+        y, mask = observed(values[0], self.design.usable)
+        if mask.shape[1] == 1:
+            return self._with_shared_gaps(y, weights * mask[:, 0])
+        draws = np.empty((len(weights), len(self.contrasts), y.shape[1]))
+        complete = mask.all(axis=0)
         if complete.any():
-            shared = weights * mask[:, 0] if mask.shape[1] == 1 else weights
-            solved = solve_contrasts(self.contrasts, grams(design, shared))[1]
-            common = y if complete.all() else y[:, complete]
-            for e in range(len(self.contrasts)):
-                draws[:, e, complete] = (solved[:, e] @ design.T * shared) @ common
-        gappy = np.flatnonzero(~complete)
-        cell_bytes = 8 * p * (p + 1) * (n + 3 * len(weights))
+            draws[..., complete] = self._with_shared_gaps(y[:, complete], weights)
+        gappy, p = np.flatnonzero(~complete), self.design.terms
+        solve, cell_bytes = self._with_own_gaps, 8 * p * (p + 1) * (len(y) + 3 * len(weights))
+        if self._is_line_by_month():
+            solve, cell_bytes = self._line_by_month, 128 * (len(y) + 4 * len(weights))
         for span in spans(len(gappy), options.current().block_bytes // cell_bytes):
             cells = gappy[span.start : span.stop]
-            masked = mask[:, cells, None] * design[:, None, :]
-            gram = weights @ (masked[..., None] * design[:, None, None, :]).reshape(n, -1)
-            moments = weights @ (masked * y[:, cells, None]).reshape(n, -1)
-            solved = solve_contrasts(self.contrasts, gram.reshape(-1, p, p))[1]
-            estimates = np.einsum("mep,mp->me", solved, moments.reshape(-1, p))
-            draws[:, :, cells] = estimates.reshape(len(weights), len(cells), -1).transpose(0, 2, 1)
+            draws[..., cells] = solve(y[:, cells], mask[:, cells], weights)
         return draws
+
+    def _with_shared_gaps(self, y: Floats, weights: Floats) -> Floats:
+        solved = solve_contrasts(self.contrasts, self.design.grams(weights))[1]
+        draws = np.zeros((len(weights), len(self.contrasts), y.shape[1]))
+        for at, rows in self.design.slabs():
+            for e in range(len(self.contrasts)):
+                draws[:, e] += (solved[:, e] @ rows.T * weights[:, at]) @ y[at]
+        return draws
+
+    def _with_own_gaps(self, y: Floats, mask: Floats, weights: Floats) -> Floats:
+        b, k, p = len(weights), y.shape[1], self.design.terms
+        gram, moments = np.zeros((b, k * p * p)), np.zeros((b, k * p))
+        for at, rows in self.design.slabs():
+            masked = mask[at, :, None] * rows[:, None, :]
+            gram += weights[:, at] @ (masked[..., None] * rows[:, None, None, :]).reshape(len(rows), -1)
+            moments += weights[:, at] @ (masked * y[at, :, None]).reshape(len(rows), -1)
+        solved = solve_contrasts(self.contrasts, gram.reshape(-1, p, p))[1]
+        return np.einsum("mep,mp->me", solved, moments.reshape(-1, p)).reshape(b, k, -1).transpose(0, 2, 1)
+
+    def _is_line_by_month(self) -> bool:
+        """Whether the design is a constant, one predictor, and a free level for each time of year."""
+        own, (times, s) = self.design.own, self.design.table.shape
+        line = own.shape[1] == 2 and bool((own[:, 0] == 1).all())
+        return line and times == s + 1 and not self.contrasts[:, 2:].any()
+
+    def _line_by_month(self, y: Floats, mask: Floats, weights: Floats) -> Floats:
+        """Centring within each month takes the place of a system of equations (Frisch and Waugh)."""
+        from xband.numerics.symmetric import REDUNDANT
+
+        x = self.design.own[:, 1:] * mask
+        whole, cross = weights @ x**2, weights @ (x * y)
+        squares, (mean_x, mean_y) = whole.copy(), np.zeros((2, *whole.shape))
+        for month in range(len(self.design.table)):
+            rows = self.design.codes == month
+            own = weights[:, rows]
+            size, sum_x, sum_y = own @ mask[rows], own @ x[rows], own @ y[rows]
+            centre = sum_x / np.maximum(size, np.finfo(np.float64).tiny)
+            squares -= centre * sum_x
+            cross -= centre * sum_y
+            if self.contrasts[:, 0].any():
+                mean_x += rows.mean() * centre
+                mean_y += rows.mean() * sum_y / size
+        slope = np.where(squares > REDUNDANT * whole, cross / squares, np.nan)
+        level = mean_y - slope * mean_x
+        return np.stack([a * level + b * slope if a else b * slope for a, b in self.contrasts[:, :2]], axis=1)

@@ -7,6 +7,7 @@ import numpy as np
 
 from xband.protocols import Argument, Estimands, Estimator, Floats, Ints, Linearization, Source
 from xband.statistics.least_squares import clean_residuals, observed
+from xband.statistics.limits import check_weights_fit
 
 
 @dataclass(frozen=True, eq=False)
@@ -87,6 +88,7 @@ class GroupMeans(Estimator):
         return np.where(self.codes[:, None] >= 0, self.estimate(values)[self.codes], np.nan)[None]
 
     def linearize(self, values: Floats) -> Linearization:
+        check_weights_fit(len(self.estimands), values.shape[1], "use fewer groups")
         y, weights = self._observed(values)
         means = self._means(y, weights)
         shares = np.zeros((len(means), *weights.shape))

@@ -9,6 +9,7 @@ import scipy
 
 from xband.numerics.warp import KNOTS
 from xband.protocols import Estimands, Estimator, Floats, Ints, Linearization, Source
+from xband.statistics.limits import check_weights_fit
 
 TAIL = 5  # values that tell how fast a tail falls
 
@@ -94,6 +95,7 @@ class Quantiles(Estimator):
         return draws.transpose(1, 0, 2)
 
     def linearize(self, values: Floats) -> Linearization:
+        check_weights_fit(len(self.q), values.shape[1], "ask for fewer quantiles at a time")
         y, q = values[0], self.q[:, None]
         ordered, counts = _sorted_cells(y)
         estimate = _interpolated(ordered, counts, q)

@@ -8,6 +8,7 @@ import numpy as np
 
 from xband.protocols import Argument, Column, Estimands, Estimator, Floats, Source
 from xband.statistics import glm
+from xband.statistics.design import Design
 from xband.statistics.least_squares import LeastSquares, solve_contrasts
 from xband.statistics.predictors import annual_waves, expanded, split_predictors
 from xband.statistics.season import Season, SeasonChoice, check_season, seasonal_cycle
@@ -74,7 +75,7 @@ class Regression:
     ) -> tuple[list[Column], dict[str, Any]]:
         shared, fields = split_predictors(source, self.predictors)
         terms = [term for column in shared for term in expanded(source, column, labels)]
-        constant = Column("intercept", np.ones(source.rows), "1")
+        constant = Column("intercept", np.broadcast_to(1.0, source.rows), "1")
         return [constant, *terms, *annual_waves(source.axis, self.harmonics)], fields
 
     def bind(self, source: Source) -> Estimator:
@@ -82,23 +83,21 @@ class Regression:
         labels = [*(term.name for term in terms), *fields]
         if len(set(labels)) < len(labels):
             raise ValueError(f"predictors repeats a name among {labels}. Pass a mapping from distinct names.")
-        season = Season(np.empty((source.rows, 0)), "fitted as harmonics")
+        season = Season.absent(source.rows, "fitted as harmonics")
         if not self.harmonics:
             season = seasonal_cycle(source.axis, self.season, [term.values for term in terms[1:]])
 
         raw = np.column_stack([term.values for term in terms])
-        centre, spread = np.nanmean(raw, axis=0), np.nanstd(raw, axis=0)
+        centre, spread = np.array([(np.nanmean(column), np.nanstd(column)) for column in raw.T]).T
         centre[0] = 0.0
         spread[np.nanmin(raw, axis=0) == np.nanmax(raw, axis=0)] = 1.0
-        design = np.column_stack(
-            [(raw - centre) / spread, season.columns, np.zeros((source.rows, len(fields)))]
-        )
-        note = season.note
-        del season, raw  # a long record's seasonal columns are as large as the design
-        contrasts = np.zeros((len(labels), design.shape[1]))
+        raw -= centre
+        raw /= spread
+        slow_terms = 1 + _slow_count(source.axis.position, raw[:, 1:])
+        design = Design.of(np.pad(raw, [(0, 0), (0, len(fields))]) if fields else raw, season)
+        contrasts = np.eye(len(labels), design.terms)
         contrasts[: len(terms), : len(terms)] = np.diag(1 / spread)
         contrasts[0, 1 : len(terms)] = -(centre / spread)[1:]
-        contrasts[len(terms) :, design.shape[1] - len(fields) :] = np.eye(len(fields))
         _check_distinct(design, labels[: len(terms)])
 
         per = [term.units for term in terms] + [getattr(f, "attrs", {}).get("units") for f in fields.values()]
@@ -113,10 +112,10 @@ class Regression:
                 units=[_units(self.family, unit) for unit in per],
                 long_name="regression coefficient of {}",
             ),
-            provenance={"statistic": "regression", "family": self.family, "season": note},
+            provenance={"statistic": "regression", "family": self.family, "season": season.note},
             design=design,
             contrasts=contrasts,
-            slow_terms=1 + _slow_count(source.axis.position, design[:, 1 : len(terms)]),
+            slow_terms=slow_terms,
         )
 
     def design_at(self, source: Source, labels: Sequence[str]) -> tuple[Floats, Floats]:
@@ -152,19 +151,21 @@ def _units(family: str, predictor: str | None) -> str:
     return f"{{}} {per}" if family == "gaussian" else per or "1"
 
 
-def _check_distinct(design: Floats, labels: list[str]) -> None:
-    complete = ~np.isnan(design).any(axis=1)
-    rows = design if complete.all() else design[complete]
-    solved = solve_contrasts(np.eye(len(labels), design.shape[1]), (rows.T @ rows)[None])[1][0]
+def _check_distinct(design: Design, labels: list[str]) -> None:
+    complete = np.full(len(design.own), True) if design.usable is None else design.usable
+    solved = solve_contrasts(np.eye(len(labels), design.terms), design.grams(complete[None]))[1][0]
     if tangled := [label for label, row in zip(labels, solved, strict=True) if np.isnan(row).any()]:
         raise ValueError(
-            f"predictors cannot be told apart in the {len(rows)} complete rows: {tangled[:8]} follow from "
-            "the other terms. Drop one, use fewer harmonics, or pass season='keep'."
+            f"predictors cannot be told apart in the {complete.sum()} complete rows: {tangled[:8]} follow "
+            "from the other terms. Drop one, use fewer harmonics, or pass season='keep'."
         )
 
 
 def _slow_count(position: Floats, predictors: Floats) -> int:
     time = (position - position.mean()) / (position.std() or 1.0)
-    basis = np.linalg.qr(np.vander(time, 4))[0]
     filled = np.nan_to_num(predictors)
-    return int(np.sum(((basis.T @ filled) ** 2).sum(axis=0) > SLOW_SHARE * (filled**2).sum(axis=0)))
+    moments = np.array([time**power @ filled for power in range(4)])
+    sums = np.array([time ** (power // 2) @ time ** (power - power // 2) for power in range(7)])
+    gram = sums[np.add.outer(range(4), range(4))]
+    explained = (moments * (np.linalg.pinv(gram, hermitian=True) @ moments)).sum(axis=0)
+    return int(np.sum(explained > SLOW_SHARE * (filled**2).sum(axis=0)))

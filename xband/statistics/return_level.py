@@ -10,9 +10,11 @@ import scipy
 
 from xband.numerics.midranks import midranks
 from xband.protocols import Argument, Estimands, Estimator, Floats, Linearization, Source
+from xband.statistics.design import Design
 from xband.statistics.least_squares import LeastSquares
 from xband.statistics.predictors import EPOCH, is_sample_dates, numeric_column
 from xband.statistics.quantile import checked_numbers
+from xband.statistics.season import Season
 
 PARAMETERS = ("gev_location", "gev_scale", "gev_shape", "gev_slope")
 LEAST_MAXIMA = 10
@@ -93,7 +95,11 @@ class ReturnLevel:
             details=PARAMETERS[:3] if self.covariate is None else PARAMETERS,
             provenance=provenance,
             reduced=-np.log(-np.log1p(-1 / periods)),
-            line=LeastSquares(estimands=estimands, design=design, contrasts=np.eye(2)),
+            line=LeastSquares(
+                estimands=estimands,
+                design=Design.of(design, Season.absent(len(design), "")),
+                contrasts=np.eye(2),
+            ),
             covariate_spread=spread,
         )
 
@@ -124,7 +130,7 @@ class GevLevels(Estimator):
         residuals = self.line.residuals(values[0]).T
         present, y = np.ascontiguousarray(~np.isnan(residuals), np.float64), np.nan_to_num(residuals)
         spread = np.sqrt((y**2).sum(axis=1) / present.sum(axis=1))
-        x, line = np.nan_to_num(self.line.design[:, 1]), self.line.coefficients(values[0])
+        x, line = self.line.design.own[:, 1].copy(), self.line.coefficients(values[0])
         return _Standardised(np.ascontiguousarray(y / spread[:, None]), x, present, line, spread)
 
     def _fits(self, data: _Standardised, weights: Floats | None = None) -> Floats:

@@ -6,15 +6,16 @@ import numpy as np
 import scipy
 
 from xband.protocols import Estimands, Estimator, Source
+from xband.statistics.design import Design
 from xband.statistics.least_squares import LeastSquares
 from xband.statistics.season import Season, SeasonChoice, check_season, seasonal_cycle
 from xband.validation import check_count
 
 # Each point of the curve has a weight for every row, so long records get fewer points than stamps.
-EVERY_STAMP_UP_TO = 600
-THINNED_POINTS = 200
+EVERY_STAMP_UP_TO = 200
+POINTS_PER_TERM = 12
+LEAST_POINTS_PER_TERM = 4
 MOST_WEIGHTS = 2_000_000
-POINTS_PER_TERM = 4
 
 
 @dataclass(frozen=True)
@@ -28,8 +29,9 @@ class Smooth:
     df
         The number of coefficients, with knots at evenly spaced stamps. 2 is a straight line.
     points
-        At how many evenly spread stamps the curve is given. By default at every stamp up to 600, and at
-        about 100 to 200 of a longer record; ``result.interp(time=...)`` fills in between.
+        At how many evenly spread stamps the curve is given. By default at every stamp up to 200, and at
+        12 times ``df`` of a longer record, or fewer of a very long one; ``result.interp(time=...)`` fills in
+        between. The cost of a band is proportional to it.
     season
         "auto" fits the seasonal cycle jointly and leaves it out of the curve, on sub-annual dates that span
         two years or more, unless the spline has two knots a year or more and so can follow it. "remove" and
@@ -62,19 +64,19 @@ class Smooth:
         knots = np.quantile(stamps, np.linspace(0, 1, self.df))
         basis = scipy.interpolate.CubicSpline(knots, np.eye(self.df), bc_type="natural")(axis.position)
         season = seasonal_cycle(axis, self.season)
-        if self.season == "auto" and season.columns.size and self.df - 1 >= 2 * np.ptp(stamps):
-            season = Season(season.columns[:, :0], "kept: the spline can follow it")
+        if self.season == "auto" and season.table.size and self.df - 1 >= 2 * np.ptp(stamps):
+            season = Season.absent(source.rows, "kept: the spline can follow it")
         count = min(self.points or self._default_points(len(stamps), source.rows), len(stamps))
         shown = first_rows[np.rint(np.linspace(0, len(stamps) - 1, count)).astype(np.intp)]
         return LeastSquares(
             estimands=Estimands(axis.labels[shown], dim=axis.name, long_name="smoothed {}"),
             provenance={"statistic": "smooth", "df": int(self.df), "season": season.note},
-            design=np.column_stack([basis, season.columns]),
-            contrasts=np.pad(basis[shown], [(0, 0), (0, season.columns.shape[1])]),
+            design=Design.of(basis, season),
+            contrasts=np.pad(basis[shown], [(0, 0), (0, season.table.shape[1])]),
             slow_terms=int(self.df),
         )
 
     def _default_points(self, stamps: int, rows: int) -> int:
         if stamps <= EVERY_STAMP_UP_TO:
             return stamps
-        return max(POINTS_PER_TERM * self.df, min(THINNED_POINTS, MOST_WEIGHTS // rows))
+        return max(LEAST_POINTS_PER_TERM * self.df, min(POINTS_PER_TERM * self.df, MOST_WEIGHTS // rows))

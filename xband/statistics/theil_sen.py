@@ -8,6 +8,7 @@ import numpy as np
 
 from xband.numerics.midranks import midranks
 from xband.protocols import Estimands, Estimator, Floats, Ints, Linearization, Source
+from xband.statistics.design import Design
 from xband.statistics.least_squares import ROUNDING, LeastSquares
 from xband.statistics.periods import check_period, elapsed
 from xband.statistics.season import SeasonChoice, check_season, seasonal_cycle
@@ -51,13 +52,13 @@ class TheilSen:
         time, rate_unit = elapsed(source.axis, self.per)
         season = seasonal_cycle(source.axis, self.season)
         time = time - time[len(time) // 2]
-        design = np.column_stack([np.ones(len(time)), time / (time.std() or 1.0), season.columns])
+        design = Design.of(np.column_stack([np.ones(len(time)), time / (time.std() or 1.0)]), season)
         estimands = Estimands(["trend"], scalar=True, units=f"{{}} {rate_unit}", long_name="trend of {}")
         return MedianSlope(
             estimands=estimands,
             provenance={"statistic": "theil_sen", "per": self.per, "season": season.note},
             time=time,
-            line=LeastSquares(estimands=estimands, design=design, contrasts=np.eye(1, design.shape[1])),
+            line=LeastSquares(estimands=estimands, design=design, contrasts=np.eye(1, design.terms)),
         )
 
 
@@ -73,6 +74,14 @@ class _Series(NamedTuple):
         by_stamp = np.add.reduceat(weights, np.flatnonzero(np.diff(self.t, prepend=-np.inf)), axis=-1)
         return (by_stamp.sum(axis=-1) ** 2 - (by_stamp**2).sum(axis=-1)) / 2
 
+    def rough_slope(self) -> float:
+        """The median slope of the pairs that lie half the record apart."""
+        _, t, y = self
+        lag = len(t) // 2
+        apart = t[-lag:] - t[:lag]
+        across = np.sort((y[-lag:] - y[:lag])[apart > 0] / apart[apart > 0])
+        return across[len(across) // 2] if len(across) else 0.0
+
     def rough_error(self, slope: float) -> float:
         """The standard error of the slope, were the noise normal and independent."""
         residuals = np.sort(self.y - slope * self.t)
@@ -85,14 +94,13 @@ class _Series(NamedTuple):
         from xband.numerics.pair_slopes import slopes_around
 
         used = weights > 0
-        series, weights = _Series(self.rows[used], self.t[used], self.y[used]), weights[used]
+        series = self
+        if not used.all():
+            series, weights = _Series(self.rows[used], self.t[used], self.y[used]), weights[used]
         if len(weights) < 2 or series.t[0] == series.t[-1]:
             return np.nan
         _, t, y = series
-        lag = len(t) // 2
-        apart = t[-lag:] - t[:lag]
-        across = np.sort((y[-lag:] - y[:lag])[apart > 0] / apart[apart > 0])
-        guess = across[len(across) // 2] if len(across) else 0.0
+        guess = series.rough_slope()
         step, half = series.rough_error(guess), float(series.pair_weight(weights)) / 2
         # The two middle slopes: they differ only if exactly half the weight lies below some value.
         middle, reached = [], -np.inf
@@ -124,16 +132,17 @@ class MedianSlope(Estimator):
     line: LeastSquares  # a constant, time and the seasonal cycle
 
     def _anomalies(self, values: Floats) -> Floats:
-        if self.line.design.shape[1] == 2:
+        if self.line.design.terms == 2:
             return values[0]
-        return values[0] - self.line.design[:, 2:] @ self.line.coefficients(values[0])[2:]
+        design = self.line.design
+        return values[0] - (design.table @ self.line.coefficients(values[0])[2:])[design.codes]
 
     def _cells(self, anomalies: Floats) -> Iterator[_Series]:
         distinct = (np.diff(self.time) > 0).all()
         for y in anomalies.T:
             rows = np.flatnonzero(~np.isnan(y))
             rows = rows if distinct else rows[np.lexsort((y[rows], self.time[rows]))]
-            yield _Series(rows, self.time[rows], y[rows])
+            yield _Series(rows, self.time if len(rows) == len(y) else self.time[rows], y[rows])
 
     def estimate(self, values: Floats) -> Floats:
         return np.array(
@@ -152,19 +161,19 @@ class MedianSlope(Estimator):
     def linearize(self, values: Floats) -> Linearization:
         from xband.numerics.pair_slopes import weight_below
 
-        estimate = self.estimate(values)
+        estimate = np.empty((1, values.shape[2]))
         residuals, weights = 0 * values, np.zeros(values.shape)
-        for k, (cell, slope) in enumerate(
-            zip(self._cells(self._anomalies(values)), estimate[0], strict=True)
-        ):
+        for k, cell in enumerate(self._cells(self._anomalies(values))):
+            slope = estimate[0, k] = cell.median(ones := np.ones(len(cell.rows)))
             if np.isnan(slope):
                 continue
             # Kendall's score is about the sum of time rank times residual rank over n, and falls by two for
             # each slope that is passed.
             rows, t, y = cell
-            ones, window = np.ones(len(t)), WINDOW * cell.rough_error(slope)
+            window = WINDOW * cell.rough_error(slope)
             passed = weight_below(t, y, ones, slope + window) - weight_below(t, y, ones, slope - window)
+            del ones
             rounding = ROUNDING * np.abs(values[0, rows, k]).max()
             residuals[0, rows, k] = 2 * midranks(y - slope * t, rounding) / len(t) - 1
             weights[0, rows, k] = (2 * midranks(t) - len(t)) * window / max(passed, 1.0)
-        return Linearization(estimate, residuals, weights, self.line.design.shape[1], slow_terms=2)
+        return Linearization(estimate, residuals, weights, self.line.design.terms, slow_terms=2)

@@ -7,6 +7,7 @@ import numpy as np
 
 from xband.protocols import Argument, Axis, Estimands, Estimator, Floats, Source
 from xband.statistics import glm
+from xband.statistics.design import Design
 from xband.statistics.periods import check_period, elapsed, periods_in_year
 from xband.statistics.predictors import years_since_epoch
 from xband.statistics.regression import check_family, linear_model
@@ -58,8 +59,8 @@ class Trend:
         time, rate_unit = elapsed(source.axis, self.per)
         season = seasonal_cycle(source.axis, self.season)
         spread = time.std() or 1.0
-        design = np.column_stack([np.ones(len(time)), (time - time.mean()) / spread, season.columns])
-        constant, slope = np.eye(2, design.shape[1]) / [[1.0], [spread]]
+        design = Design.of(np.column_stack([np.ones(len(time)), (time - time.mean()) / spread]), season)
+        constant, slope = np.eye(2, design.terms) / [[1.0], [spread]]
         gaussian = self.family == "gaussian"
         units = f"{{}} {rate_unit}" if gaussian else rate_unit
         long_name = "trend of {}" if gaussian else "growth rate of {}"

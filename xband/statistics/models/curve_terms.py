@@ -45,8 +45,8 @@ class CurveTerms:
         centres = (columns[0] + columns[-1]) / 2 if isinstance(spec, Trend) else means
         recipe: dict[str, Any] = {"centres": dict(zip(labels, centres.tolist(), strict=True))}
         recipe |= {"spec": signature_of(spec), "unit": axis.unit}
-        level = np.eye(1, design.shape[1]) + (centres - means) @ estimator.contrasts
-        seasonal = design[:, 2 if isinstance(spec, Trend) else len(labels) :]
+        level = np.eye(1, design.terms) + (centres - means) @ estimator.contrasts
+        seasonal = design.table[design.codes]
         # Turned so that each term has one frequency, at which the noise has one strength.
         lagged = seasonal[1:].T @ seasonal[:-1] / len(seasonal)
         cosines, turn = np.linalg.eigh(lagged + lagged.T)
@@ -56,7 +56,7 @@ class CurveTerms:
             if len(cosines):
                 recipe["waves"] = np.linalg.lstsq(waves(calendar), seasonal @ turn, rcond=1e-9)[0].tolist()
                 recipe["twelfths"] = np.unique((12 * calendar.phase).astype(int)).tolist()
-        others = np.vstack([level, np.pad(turn.T, [(0, 0), (design.shape[1] - len(turn), 0)])])
+        others = np.vstack([level, np.pad(turn.T, [(0, 0), (design.terms - len(turn), 0)])])
         widened = _estimating(estimator, np.vstack([estimator.contrasts, level]))
         return cls(widened, _estimating(estimator, others), cosines / 2, recipe)
 
