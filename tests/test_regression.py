@@ -204,3 +204,10 @@ def test_a_reweighted_monthly_trend_with_gaps_is_weighted_least_squares():
 def test_too_many_weights_are_refused_with_the_way_out(statistic):
     with pytest.raises(ValueError, match=r"memory limit allows .* set_options\(block_bytes="):
         band(field(40_000, (1, 1), freq="D"), statistic)
+
+
+def test_smooth_takes_absent_stamps_as_missing_values():
+    data = field(48, (1, 1), freq="D")
+    kept = xr.DataArray(~np.isin(np.arange(48), [5, 6, 9]), dims="time")
+    absent, missing = (band(y, xb.Smooth(4)).estimate for y in (data[kept], data.where(kept)))
+    np.testing.assert_allclose(absent, missing[kept], rtol=1e-9)

@@ -110,22 +110,28 @@ def _newton_step(design: Columns, work: Floats, factor: Floats, step: Floats) ->
 
 
 @summing_kernel
-def fit_cell(
+def fit_cells(
     family: int, design: Columns, y: Floats, size: Floats, weights: Floats, start: Floats
 ) -> tuple[Floats, Floats, Floats]:
-    """Fit ``y`` of mean ``size * inverse_link(beta @ design)`` under each row of the (b, n) weights.
+    """Fit ``y`` of mean ``size * inverse_link(beta @ design)`` under weights, from ``start``.
+
+    Each of the four has one row, or b.
 
     Returns the (b, p) coefficients, NaN if a fit failed; the last steps, which stay large along directions
     in which the likelihood rises for ever; and the pivots, zero for columns that the rows do not tell apart.
     """
-    p, n = len(start), len(y)
-    fits, steps, pivots = np.empty((3, len(weights), p))
+    p, n, count = start.shape[1], y.shape[1], max(len(y), len(weights))
+    fits, steps, pivots = np.zeros((3, count, p))
     work, factor = np.empty((2, n)), np.empty((p, p))
-    for b in range(len(weights)):
+    for b in range(count):
         beta, step = fits[b], steps[b]
+        values, sizes, weight = y[b % len(y)], size[b % len(size)], weights[b % len(weights)]
         for j in range(p):
-            beta[j] = start[j]
-        likelihood = _evaluate(family, design, y, size, weights[b], beta, work)
+            beta[j] = start[b % len(start), j]
+        if not np.isfinite(beta[0]):
+            beta[:], pivots[b] = np.nan, np.nan
+            continue
+        likelihood = _evaluate(family, design, values, sizes, weight, beta, work)
         information, calm = work[1].sum(), 0
         for _ in range(MOST_STEPS):
             decrement = _newton_step(design, work, factor, step)
@@ -136,7 +142,7 @@ def fit_cell(
                 break
             before = likelihood
             for _ in range(MOST_STEPS):
-                likelihood = _evaluate(family, design, y, size, weights[b], beta, work)
+                likelihood = _evaluate(family, design, values, sizes, weight, beta, work)
                 if likelihood >= before - 1e-11 * abs(before):
                     break
                 for j in range(p):

@@ -1,12 +1,13 @@
 """Generalised linear models, fitted cell by cell."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
 import scipy
 
+from xband.numerics.threads import spans
 from xband.protocols import Argument, Estimator, Floats, Linearization, Source
 from xband.statistics.design import Design
 from xband.statistics.least_squares import ROUNDING, solve_contrasts
@@ -17,6 +18,7 @@ FAMILIES = ("gaussian", "poisson", "binomial")
 DIVERGING = 0.02
 # With about this few rows, doubt about the dispersion puts the limits beyond the reach of a cubic expansion.
 FEW_ROWS = 25
+BATCH_VALUES = 2**15  # enough to hide Python's overhead, and few enough to stay in cache
 
 
 def expected(family: str, linear: Floats, exposure: Floats | float = 1.0) -> Floats:
@@ -42,10 +44,12 @@ def bind_exposure(source: Source, exposure: Argument | None) -> Floats | None:
     return values.astype(np.float64, copy=False)
 
 
-class _Cell(NamedTuple):
+class _Cells(NamedTuple):
+    """Cells that share a design."""
+
     design: Design
     contrasts: Floats  # (e, p)
-    y: Floats
+    y: Floats  # (k, n)
     size: Floats  # exposure; zero in the rows that are left out
 
     def linear(self, coefficients: Floats) -> Floats:
@@ -71,10 +75,11 @@ class GeneralisedLinear(Estimator):
     fields: int = 0
     slow_terms: int = 1
 
-    def _cells(self, values: Floats) -> Iterator[_Cell]:
+    def _cells(self, values: Floats, *, singly: bool = False) -> Iterator[_Cells]:
         shared, first_field = self.design, self.design.own.shape[1] - self.fields
         usable = True if shared.usable is None else shared.usable
-        for channels in values.transpose(2, 0, 1):
+        for span in spans(values.shape[2], 1 if singly or self.fields else BATCH_VALUES // values.shape[1]):
+            channels = np.ascontiguousarray(values[..., span.start : span.stop].transpose(0, 2, 1))
             size = channels[-1] if self.exposure is None else self.exposure
             used = usable & ~np.isnan(channels).any(axis=0) & (size > 0)
             design, contrasts = shared, self.contrasts
@@ -83,10 +88,11 @@ class GeneralisedLinear(Estimator):
                 for j, field in enumerate(channels[1 : 1 + self.fields], first_field):
                     centre, spread = (field[used].mean(), field[used].std()) if used.any() else (0.0, 0.0)
                     spread = spread if spread > ROUNDING * abs(centre) else np.inf
-                    design.own[:, j] = np.where(used, (field - centre) / spread, 0.0)
+                    design.own[:, j] = np.where(used, (field - centre) / spread, 0.0)[0]
                     contrasts[:, j] -= centre * contrasts[:, 0]
                     contrasts[:, j] /= spread if spread < np.inf else 1.0
-            yield _Cell(design, contrasts, np.where(used, channels[0], 0.0), np.where(used, size, 0.0))
+            y = channels[0] if used.all() else np.where(used, channels[0], 0.0)
+            yield _Cells(design, contrasts, np.require(y, requirements="W"), np.where(used, size, 0.0))
 
     def _check(self, values: Floats) -> None:
         y, size = values[0], values[-1] if self.exposure is None else self.exposure[:, None]
@@ -105,43 +111,39 @@ class GeneralisedLinear(Estimator):
                 "trials, but some values are larger."
             )
 
-    def _solve(self, cell: _Cell, weights: Floats, start: Floats | None = None) -> tuple[Floats, Floats]:
-        """The (b, p) coefficients, and the (b, e) contrasts: NaN where the rows cannot tell them."""
-        from xband.numerics.glm import fit_cell
+    def _solve(self, cells: _Cells, weights: Floats, start: Floats | None = None) -> tuple[Floats, Floats]:
+        """The (m, p) coefficients, and the (m, e) contrasts: NaN where the rows cannot tell them.
 
+        There are m cells under one row of weights, or one cell under m.
+        """
+        from xband.numerics.glm import fit_cells
+
+        design, contrasts, y, size = cells
         if start is None:
-            start, rate = np.zeros(cell.design.terms), cell.y.sum() / cell.size.sum()
+            start, rate = np.zeros((len(y), design.terms)), y.sum(axis=1) / size.sum(axis=1)
             odds = rate / (1 - rate) if self.family == "binomial" else rate
-            start[0] = rate if self.family == "gaussian" else np.log(odds)
-        if not np.isfinite(start).all():
-            return np.full((len(weights), len(start)), np.nan), np.full(
-                (len(weights), len(cell.contrasts)), np.nan
-            )
-        family = FAMILIES.index(self.family)
-        columns = np.ascontiguousarray(cell.design.own.T), cell.design.table, cell.design.codes
-        fits, steps, pivots = fit_cell(family, columns, cell.y, cell.size, weights, start)
-        estimates = fits @ cell.contrasts.T
+            start[:, 0] = rate if self.family == "gaussian" else np.log(odds)
+        columns = np.ascontiguousarray(design.own.T), design.table, design.codes
+        fits, steps, pivots = fit_cells(FAMILIES.index(self.family), columns, y, size, weights, start)
+        estimates = fits @ contrasts.T
         if self.family != "gaussian":
-            estimates[np.abs(steps @ cell.contrasts.T) > DIVERGING * np.abs(cell.contrasts).max(axis=1)] = (
-                np.nan
-            )
+            estimates[np.abs(steps @ contrasts.T) > DIVERGING * np.abs(contrasts).max(axis=1)] = np.nan
         if (short := (pivots == 0).any(axis=1)).any():
-            gram = cell.design.grams(weights[short] * (cell.size > 0))
-            estimates[short] += 0 * solve_contrasts(cell.contrasts, gram)[1].sum(axis=-1)
+            gram = design.grams((weights * (size > 0))[short])
+            estimates[short] += 0 * solve_contrasts(contrasts, gram)[1].sum(axis=-1)
         return fits, estimates
 
-    def _fit(self, cell: _Cell) -> tuple[Floats, Floats]:
-        fits, estimates = self._solve(cell, np.ones((1, len(cell.y))))
-        return fits[0], estimates[0]
+    def _fit(self, cells: _Cells) -> tuple[Floats, Floats]:
+        return self._solve(cells, np.ones((1, cells.y.shape[1])))
 
     def estimate(self, values: Floats) -> Floats:
-        return np.stack([self._fit(cell)[1] for cell in self._cells(values)], axis=-1)
+        return _cells_last([self._fit(cells)[1] for cells in self._cells(values)])
 
     def reweighted(self, values: Floats, weights: Floats) -> Floats:
         self._check(values)
         weights = np.ascontiguousarray(weights, np.float64)
         draws = []
-        for cell in self._cells(values):
+        for cell in self._cells(values, singly=True):
             fit, estimate = self._fit(cell)
             # A fit that ran off to infinity is no place to start from.
             draws.append(self._solve(cell, weights, fit if np.isfinite(estimate).all() else None)[1])
@@ -150,52 +152,62 @@ class GeneralisedLinear(Estimator):
     def fitted(self, values: Floats) -> Floats:
         self._check(values)
         means = [
-            np.where(cell.size > 0, expected(self.family, cell.linear(self._fit(cell)[0]), cell.size), np.nan)
-            for cell in self._cells(values)
+            np.where(part.size > 0, expected(self.family, part.linear(self._fit(part)[0]), part.size), np.nan)
+            for part in self._cells(values)
         ]
-        return np.stack(means, axis=-1)[None]
+        return _cells_last(means)[None]
 
     def linearize(self, values: Floats) -> Linearization:
         check_weights_fit(len(self.contrasts), values.shape[1], "use fewer predictors")
         self._check(values)
         parts = zip(*map(self._linearized, self._cells(values)), strict=True)
-        estimate, residuals, weights, bend = (np.stack(part, axis=-1) for part in parts)
-        terms = self.design.terms
-        return Linearization(estimate, residuals[None], weights, terms, self.slow_terms, bend=bend)
+        estimate, residuals, weights, bend = map(_cells_last, parts)
+        return Linearization(
+            estimate, residuals[None], weights, self.design.terms, self.slow_terms, bend=bend
+        )
 
-    def _linearized(self, cell: _Cell) -> tuple[Floats, Floats, Floats, Floats]:
-        fit, estimate = self._fit(cell)
-        used = cell.size > 0
-        rate = expected(self.family, np.where(used, cell.linear(np.nan_to_num(fit)), 0.0))
+    def _linearized(self, cells: _Cells) -> tuple[Floats, Floats, Floats, Floats]:
+        fit, estimate = self._fit(cells)
+        used = cells.size > 0
+        rate = expected(self.family, np.where(used, cells.linear(np.nan_to_num(fit)), 0.0))
         # The variance function, and its slope against the mean.
         if self.family == "gaussian":
-            variance, slope = cell.size, np.zeros(1)
+            variance, slope = cells.size, np.zeros(1)
         elif self.family == "poisson":
-            variance, slope = cell.size * rate, np.ones(1)
+            variance, slope = cells.size * rate, np.ones(1)
         else:
-            variance, slope = cell.size * rate * (1 - rate), 1 - 2 * rate
-        raw = cell.y - cell.size * rate
+            variance, slope = cells.size * rate * (1 - rate), 1 - 2 * rate
+        raw = cells.y - cells.size * rate
         del rate
-        if raw @ raw <= (8 * ROUNDING) ** 2 * (cell.y @ cell.y):
-            raw = 0 * raw
-        solved = solve_contrasts(cell.contrasts, cell.design.grams(variance[None]))[1][0]
+        raw[_dot(raw, raw) <= (8 * ROUNDING) ** 2 * _dot(cells.y, cells.y)] = 0.0
+        solved = solve_contrasts(cells.contrasts, cells.design.grams(variance))[1]
         spread = np.sqrt(variance * _dispersion(raw, variance))
         residuals = np.where(used, raw / np.where(spread > 0, spread, 1.0), np.nan)
-        leverage = cell.linear(np.nan_to_num(solved))
+        del raw
+        leverage = cells.linear(np.nan_to_num(solved))
         # A third of the likelihood's third derivative: the lean of the profile interval when events are few.
-        bend = -np.einsum("en,en,en,n->e", leverage, leverage, leverage, variance * slope)
-        bend /= 3 * (leverage**2 @ variance) ** 2
-        bend *= used.sum() ** 2 / (used.sum() ** 2 + FEW_ROWS**2)
-        return estimate + 0 * solved.sum(axis=1), residuals, leverage * spread, np.nan_to_num(bend)
+        bend = -np.einsum("ken,ken,ken,kn->ke", leverage, leverage, leverage, variance * slope)
+        bend /= 3 * np.einsum("ken,ken,kn->ke", leverage, leverage, variance) ** 2
+        bend /= 1 + (FEW_ROWS / used.sum(axis=1, keepdims=True)) ** 2
+        leverage *= spread[:, None]
+        return estimate + 0 * solved.sum(axis=2), residuals, leverage, np.nan_to_num(bend)
 
 
-def _dispersion(raw: Floats, variance: Floats) -> Floats | float:
+def _cells_last(parts: Sequence[Floats]) -> Floats:
+    return np.ascontiguousarray(np.moveaxis(np.concatenate(parts) if len(parts) > 1 else parts[0], 0, -1))
+
+
+def _dot(first: Floats, second: Floats) -> Floats:
+    return np.einsum("kn,kn->k", first, second)
+
+
+def _dispersion(raw: Floats, variance: Floats) -> Floats:
     """How Pearson's residuals grow with the variance function, as they do for negative binomial counts."""
     used = variance > 0
-    if used.sum() < 3:
-        return 1.0
-    mean = variance[used].mean()
-    squares, level = raw[used] ** 2 / variance[used], variance[used] - mean
-    slope = squares @ level / (level @ level)
-    share = min(np.fmax(slope * mean / squares.mean(), 0.0), 0.95)
-    return 1 - share + share * variance / mean
+    count = used.sum(axis=1)
+    mean = variance.sum(axis=1) / count
+    squares = np.divide(raw**2, variance, out=np.zeros(raw.shape), where=used)
+    level = used * (variance - mean[:, None])
+    share = _dot(squares, level) / _dot(level, level) * mean * count / squares.sum(axis=1)
+    share = np.minimum(np.fmax(share, 0.0), 0.95) * (count >= 3)
+    return (1 - share)[:, None] + np.nan_to_num(share / mean)[:, None] * variance

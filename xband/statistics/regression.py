@@ -92,6 +92,7 @@ class Regression:
         centre[0] = 0.0
         spread[np.nanmin(raw, axis=0) == np.nanmax(raw, axis=0)] = 1.0
         raw -= centre
+        terms = [term._replace(values=term.values[:0]) for term in terms]  # a long record's are large
         raw /= spread
         slow_terms = 1 + _slow_count(source.axis.position, raw[:, 1:])
         design = Design.of(np.pad(raw, [(0, 0), (0, len(fields))]) if fields else raw, season)

@@ -61,7 +61,8 @@ class Smooth:
         stamps, first_rows = np.unique(axis.position, return_index=True)
         if self.df > min(len(stamps), source.rows - 2):
             raise ValueError(f"df={self.df} is too many for {len(stamps)} stamps. Use a smaller df.")
-        knots = np.quantile(stamps, np.linspace(0, 1, self.df))
+        slots = axis.slots[first_rows]  # they count absent stamps, so that those are like missing values
+        knots = np.interp(np.linspace(slots[0], slots[-1], self.df), slots, stamps)
         basis = scipy.interpolate.CubicSpline(knots, np.eye(self.df), bc_type="natural")(axis.position)
         season = seasonal_cycle(axis, self.season)
         if self.season == "auto" and season.table.size and self.df - 1 >= 2 * np.ptp(stamps):

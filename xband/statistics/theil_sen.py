@@ -1,5 +1,6 @@
 """The Theil-Sen slope."""
 
+import functools
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -163,6 +164,7 @@ class MedianSlope(Estimator):
 
         estimate = np.empty((1, values.shape[2]))
         residuals, weights = 0 * values, np.zeros(values.shape)
+        time_ranks = functools.cache(lambda: 2 * midranks(self.time) - len(self.time))
         for k, cell in enumerate(self._cells(self._anomalies(values))):
             slope = estimate[0, k] = cell.median(ones := np.ones(len(cell.rows)))
             if np.isnan(slope):
@@ -175,5 +177,6 @@ class MedianSlope(Estimator):
             del ones
             rounding = ROUNDING * np.abs(values[0, rows, k]).max()
             residuals[0, rows, k] = 2 * midranks(y - slope * t, rounding) / len(t) - 1
-            weights[0, rows, k] = (2 * midranks(t) - len(t)) * window / max(passed, 1.0)
+            ranks = time_ranks() if len(t) == len(self.time) else 2 * midranks(t) - len(t)
+            weights[0, rows, k] = ranks * (window / max(passed, 1.0))
         return Linearization(estimate, residuals, weights, self.line.design.terms, slow_terms=2)
