@@ -6,7 +6,7 @@ from typing import Any, Concatenate, ParamSpec, TypeVar
 
 import xarray as xr
 
-from xband.api import scores
+from xband import scores
 from xband.api.align import align_time
 from xband.api.bands import bands
 from xband.api.block_length import block_length
