@@ -203,7 +203,7 @@ def test_a_reweighted_monthly_trend_with_gaps_is_weighted_least_squares():
 @pytest.mark.parametrize("statistic", [xb.Smooth(4, points=400), xb.Mean(by="time.dayofyear")])
 def test_too_many_weights_are_refused_with_the_way_out(statistic):
     with pytest.raises(ValueError, match=r"memory limit allows .* set_options\(block_bytes="):
-        band(field(40_000, (1, 1), freq="D"), statistic)
+        band(field(400_000, (1, 1), freq="h"), statistic)
 
 
 def test_smooth_takes_absent_stamps_as_missing_values():

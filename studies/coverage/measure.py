@@ -18,7 +18,7 @@ class Measured(NamedTuple):
 def measure(case: Case, datasets: int, seed: int = 0) -> Measured:
     rng = np.random.default_rng([seed, case.row, zlib.crc32(case.name.encode())])
     with xb.set_options(threads=1, progress=False):
-        trials = [np.broadcast_arrays(*map(np.ravel, case.trial(rng))) for _ in range(datasets)]
+        trials = [np.reshape(np.broadcast_arrays(*case.trial(rng)), (4, -1)) for _ in range(datasets)]
     estimate, lower, upper, truth = np.array(trials, float).transpose(1, 0, 2)
     inside = (lower <= truth) & (truth <= upper)
     hits = inside.all(axis=1) if case.joint else inside.mean(axis=1)

@@ -120,7 +120,12 @@ DESIGNS = {
 
 def default_band(design, rng):
     data, statistic, truth = design(rng)
-    return trial_of(xb.bands(data, statistic, seed=rng), truth)
+    band = xb.bands(data, statistic, seed=rng)
+    if isinstance(statistic, xb.Ratio):
+        # A cell with no events at all has no ratio and no band, so it claims nothing.
+        eventful = data.any("time")
+        band = band.assign(lower=band.lower.where(eventful, 0), upper=band.upper.where(eventful, np.inf))
+    return trial_of(band, truth)
 
 
 def century_level(shape, rng):

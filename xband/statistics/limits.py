@@ -4,7 +4,7 @@ from xband import options
 
 # A band holds a weight for each estimand and row, twice over, and besides what would serve this many more.
 OVERHEAD = 8
-BLOCKS = 5  # of block_bytes that one cell may take
+BLOCKS = 64  # of block_bytes that one cell may take
 
 
 def check_weights_fit(estimands: int, rows: int, fewer: str) -> None:

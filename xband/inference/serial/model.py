@@ -198,9 +198,12 @@ class NoiseModel:
             complete = (counts == len(slots)).all()
             distinct = cells[:1] if linear.weights.shape[2] == 1 and np.ptp(counts) == 0 else cells
             own_weights = np.ascontiguousarray(linear.weights[estimands], np.float64)
-            weights = np.stack([close_up(w, residuals, distinct)[0] for w in own_weights])
+            weights = np.empty((len(own_weights), len(distinct), len(slots)))
+            for closed_weights, own in zip(weights, own_weights, strict=True):
+                closed_weights[...] = close_up(own, residuals, distinct)[0]
             windows = close_up(window, residuals, cells[:1] if complete else cells)[0]
-            found = list(periodograms(closed, weights, counts, linear.terms, linear.slow_terms))
             description = describe(closed, weights, counts, windows, self.windows)
+            del windows
+            found = list(periodograms(closed, weights, counts, linear.terms, linear.slow_terms))
             bias = 0.0 if imbalance is None else imbalance[estimands, cells]
             yield _Residuals(kind, estimands, cells, found, description, bias)

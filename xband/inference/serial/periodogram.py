@@ -58,16 +58,21 @@ def padded_length(count: Ints) -> Ints:
 def periodograms(
     residuals: Floats, weights: Floats, counts: Ints, terms: int, slow: int
 ) -> Iterator[Periodogram]:
-    """From (k, n) residuals and (e, 1 or k, n) weights whose gaps are closed up and padded with zeros."""
+    """From (k, n) residuals and (e, 1 or k, n) weights whose gaps are closed up and padded with zeros.
+
+    Both are overwritten.
+    """
     lengths = padded_length(counts)
     for length in np.unique(lengths).tolist():
         cells = np.flatnonzero(lengths == length)
-        own = slice(None) if len(cells) == len(counts) else cells
+        whole = len(cells) == len(counts)
+        own = slice(None) if whole else cells
         weighted = slice(1) if weights.shape[1] == 1 else own
+        exposure = scipy.fft.dct(weights[:, weighted, :length], n=length, norm="ortho", overwrite_x=whole)
         yield _periodogram(
             cells,
-            scipy.fft.dct(residuals[own, :length], n=length, norm="ortho"),
-            scipy.fft.dct(weights[:, weighted, :length], n=length, norm="ortho") ** 2,
+            scipy.fft.dct(residuals[own, :length], n=length, norm="ortho", overwrite_x=True),
+            np.square(exposure, out=exposure),
             counts[own][: 1 if weights.shape[1] == 1 else None],
             terms,
             slow,
@@ -92,7 +97,7 @@ def _periodogram(
     slowest = np.zeros((len(cosines), SHARED_COSINES))
     slowest[:, : length - unheard] = cosines[:, unheard : unheard + SHARED_COSINES]
     power = np.add.reduceat(np.square(cosines, out=cosines), starts, axis=1)
-    heard = np.add.reduceat((np.arange(length) >= unheard).astype(float), starts)
+    heard = np.diff(np.maximum(starts, unheard), append=length)
     dof = _left_by_fit(heard * (counts / length)[:, None], exposure, starts, unheard, terms - slow)
     exposure = np.add.reduceat(exposure, starts, axis=2)
     fast_variance = (exposure[..., bands:] * (power[:, bands:] / dof[:, bands:])).sum(axis=-1)
@@ -111,9 +116,11 @@ def _left_by_fit(dof: Floats, exposure: Floats, starts: Ints, unheard: int, fast
     """Fitted terms absorb noise at the frequencies of their weights; terms of unknown shape, evenly."""
     if fast_terms <= 0:
         return dof
-    shares = np.nansum(exposure / exposure.sum(axis=-1, keepdims=True), axis=0)
-    shares[:, :unheard] = 0.0
-    absorbed = np.add.reduceat(shares, starts, axis=1)
+    totals = exposure.sum(axis=-1, keepdims=True)
+    banded = np.add.reduceat(exposure, starts, axis=2)
+    for cosine, band in enumerate(np.searchsorted(starts, np.arange(unheard), side="right") - 1):
+        banded[..., band] -= exposure[..., cosine]
+    absorbed = np.nansum(banded / totals, axis=0)
     absorbed *= fast_terms / np.maximum(absorbed.sum(axis=1, keepdims=True), fast_terms)
     left = np.maximum(dof - absorbed, 0.02 * dof)
     total = dof.sum(axis=1, keepdims=True)

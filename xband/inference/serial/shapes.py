@@ -95,6 +95,8 @@ def _length_factor(kind: str, stamps: int) -> float:
         return min(max(stamps / 200, 1), 20)  # the longer a real record, the surer it is to hold some
     if kind == "two scales":
         return min(max(75 / stamps, 0.5), 1)  # a longer record shows it without help from the prior
+    if kind == "smoothed":
+        return min(max(75 / stamps, 1), 1.25)  # a short record hardly tells it from noise on two scales
     return 1
 
 
