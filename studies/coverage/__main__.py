@@ -2,6 +2,7 @@
 
 import argparse
 import importlib
+import math
 import pkgutil
 from concurrent.futures import ProcessPoolExecutor
 from functools import partial
@@ -20,7 +21,8 @@ def line(number: int, datasets: int, seed: int) -> str:
     case = CASES[number]
     coverage, error, width = measure(case, datasets, seed)
     misses = ["coverage"] * (coverage < case.must_cover) + ["width"] * (width > (case.widest or width))
-    figures = f"{case.level} | {coverage:.3f} | {error:.3f} | {case.must_cover or ''} | {width:.2f}"
+    shown = f"{width:.2f}" if case.has_width and math.isfinite(width) else ""
+    figures = f"{case.level} | {coverage:.3f} | {error:.3f} | {case.must_cover or ''} | {shown}"
     return f"| {case.row} | {case.name} | {figures} | {case.widest or ''} | {', '.join(misses)} |"
 
 

@@ -26,6 +26,7 @@ class Case:
     must_cover: float
     widest: float | None = None  # relative to a band that knows the true sampling distribution
     joint: bool = True  # otherwise, coverage is the share of single values covered
+    has_width: bool = True  # a CDF has no band of known width to be compared with
 
 
 def trial_of(band, truth=0.0) -> Trial:

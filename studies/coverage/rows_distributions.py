@@ -1,5 +1,6 @@
 """CDF bands. A trial compares the limits at each order statistic with the true CDF there."""
 
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
@@ -43,7 +44,7 @@ def seasonal(years, persistence, amplitude, rng):
     )
 
 
-CASES = [
+_CASES = [
     *(
         Case(16, f"{method}, n = {n}", partial(independent, n, method), 0.95, 0.93)
         for method in METHODS
@@ -54,3 +55,4 @@ CASES = [
     Case(17, "AR(1) 0.5, n = 500, 20 cells jointly", partial(autoregressive, 500, 0.5, cells=20), 0.95, 0.93),
     Case(17, "AR(1) 0.8 on a seasonal cycle, 8 years of days", partial(seasonal, 8, 0.8, 3.0), 0.95, 0.93),
 ]
+CASES = [replace(case, has_width=False) for case in _CASES]
