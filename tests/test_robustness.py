@@ -113,6 +113,7 @@ def test_ctrl_c_inside_a_kernel_is_a_keyboard_interrupt():
         time.sleep(0.05)
         flags[1] = 1
 
+    spin(np.ones(2))  # a signal that lands in the clean-up after compiling is lost
     flags = np.zeros(2)
     threading.Thread(target=interrupt, daemon=True).start()
     with pytest.raises(KeyboardInterrupt):

@@ -14,6 +14,7 @@ from xband.protocols import FamilyMethod, Field, Fields
 
 # Below this much work, starting threads costs more than it saves.
 SMALLEST_SHARED_BYTES = 4 * 2**20
+FINISHED_TOGETHER = 20_000  # cells; the last step is light, and threads would only contend for fewer
 
 
 def tile_cells(cells: int, cell_bytes: int) -> int:
@@ -128,6 +129,12 @@ def measure_each(
 
 def finish_each(measured: Measured, summaries: Sequence[Any], *, method: FamilyMethod) -> Fields:
     jobs = [(*part, summary) for parts, summary in zip(measured, summaries, strict=True) for part in parts]
-    results = _allocate(method.outputs, [piece.stop for piece in jobs[-1][0]])
-    thread_each(lambda job: _store(results, job[0], method.finish(job[1], job[2])), jobs)
+    shape = [piece.stop for piece in jobs[-1][0]]
+    results = _allocate(method.outputs, shape)
+
+    def finish(span: range) -> None:
+        for tile, fields, summary in jobs[span.start : span.stop]:
+            _store(results, tile, method.finish(fields, summary))
+
+    thread_each(finish, spans(len(jobs), len(jobs) * FINISHED_TOGETHER // math.prod(shape)))
     return results

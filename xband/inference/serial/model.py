@@ -1,5 +1,6 @@
 """The distribution of an estimate's error, from a model of the noise in its residuals."""
 
+import itertools
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -14,11 +15,12 @@ from xband.inference.serial.sampling import learning_cells
 from xband.inference.serial.seasons import parts_of_year, without_cycle
 from xband.inference.serial.shapes import base_prior
 from xband.inference.serial.stamps import one_row_per_stamp
-from xband.numerics.threads import spans
+from xband.numerics.threads import spans, thread_map
 from xband.protocols import Axis, Block, Floats, Ints, Linearization, Status
 from xband.schemes.streams import Stream
 
 WINDOWS = 256  # errors are correlated through the sums of their innovations in this many stretches of time
+SMALLEST_PIECE_BYTES = 6 * 2**20  # less is not worth a thread
 SAMPLE_VALUES = 2**22  # the most values of a family that are searched for cells to learn from
 # Doubt about the spectrum's shape is largely one doubt for a whole family; this share is each cell's own.
 SEPARATE_DOUBT = 0.45
@@ -74,6 +76,16 @@ class _Residuals(NamedTuple):
     imbalance: Floats | float  # the error that an unevenly sampled seasonal cycle causes
 
 
+class _Evidence(NamedTuple):
+    """What some of the cells that are learnt from say about one kind of residual."""
+
+    kind: int
+    places: Ints
+    likelihood: Floats
+    slowest: Floats
+    skewness: Floats
+
+
 @dataclass(frozen=True, eq=False)
 class NoiseModel:
     """Serially dependent noise behind a linearizable estimator, on rows at ``slots``."""
@@ -109,32 +121,35 @@ class NoiseModel:
             return None
         values = sample.read()
         chosen = learning_cells(values, sample.families)
-        taken = np.flatnonzero(chosen >= 0)
-        parts: dict[int, tuple[Floats, Floats, Floats]] = {}
-        for span in spans(len(taken), options.current().block_bytes // self.cell_bytes):
-            places = taken[span.start : span.stop]
-            piece = screen(np.take(values, chosen.flat[places], axis=-1))
-            for found in self._residuals(*linearize(self.estimator, piece)):
-                if found.kind not in parts:
-                    widths = (len(self.base), SHARED_COSINES, 1)
-                    parts[found.kind] = tuple(np.zeros((chosen.size, width)) for width in widths)  # type: ignore[assignment]
-                likelihood, slowest, skewness = parts[found.kind]
-                skewness[places[found.cells], 0] = found.description[3][1]
-                for periodogram in found.periodograms:
-                    at = places[found.cells[periodogram.cells]]
-                    likelihood[at] = np.nan_to_num(posterior.likelihoods(periodogram)[0])
-                    slowest[at] = periodogram.slowest
-        kinds = len(self.estimator.estimands) if max(parts, default=0) else 1
+        taken, settings = np.flatnonzero(chosen >= 0), options.current()
+        share = max(-(-len(taken) // settings.threads), SMALLEST_PIECE_BYTES // self.cell_bytes)
+        size = min(share, settings.block_bytes // self.cell_bytes)
+        pieces = [taken[span.start : span.stop] for span in spans(len(taken), size)]
+
+        def examine(places: Ints) -> list[_Evidence]:
+            return list(self._evidence(np.take(values, chosen.flat[places], axis=-1), places))
+
+        found = list(itertools.chain.from_iterable(thread_map(examine, pieces, self.cell_bytes)))
+        kinds = len(self.estimator.estimands) if any(part.kind for part in found) else 1
         prior = Prior(np.tile(self.base, (kinds, sample.families, 1)), np.zeros((kinds, sample.families)))
-        for kind, part in parts.items():
-            likelihood, slowest, skewness = (array.reshape(*chosen.shape, -1) for array in part)
-            prior.shapes[kind] = posterior.family_prior(
-                likelihood, posterior.independent_cells(slowest), self.base
-            )
-            prior.skewness[kind] = skewness.sum(axis=(1, 2)) / np.maximum(
-                likelihood.any(axis=-1).sum(axis=1), 1
-            )
+        for kind in {part.kind for part in found}:
+            likelihood, slowest = (np.zeros((*chosen.shape, w)) for w in (len(self.base), SHARED_COSINES))
+            skewness = np.zeros(chosen.shape)
+            for part in (part for part in found if part.kind == kind):
+                at = np.unravel_index(part.places, chosen.shape)
+                likelihood[at], slowest[at], skewness[at] = part.likelihood, part.slowest, part.skewness
+            independent = posterior.independent_cells(slowest)
+            prior.shapes[kind] = posterior.family_prior(likelihood, independent, self.base)
+            prior.skewness[kind] = skewness.sum(axis=1) / np.maximum(likelihood.any(axis=-1).sum(axis=1), 1)
         return prior
+
+    def _evidence(self, values: Floats, places: Ints) -> Iterator[_Evidence]:
+        for found in self._residuals(*linearize(self.estimator, screen(values))):
+            for periodogram in found.periodograms:
+                likelihood = np.nan_to_num(posterior.likelihoods(periodogram)[0])
+                skewness = found.description[3][1, periodogram.cells]
+                at = places[found.cells[periodogram.cells]]
+                yield _Evidence(found.kind, at, likelihood, periodogram.slowest, skewness)
 
     def fit(self, block: Block, prior: Prior | None = None) -> NoiseFit:
         """``prior`` is for the block's own families, or for one family that holds all its cells."""
