@@ -1,4 +1,4 @@
-"""Row 18: noises that the default method was not tuned on."""
+"""Row 18: further noises, chosen to break the default method."""
 
 from functools import partial
 
