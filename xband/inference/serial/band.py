@@ -21,6 +21,9 @@ from xband.inference.serial.model import SEPARATE_DOUBT, NoiseModel, Prior
 from xband.protocols import Block, Field, Fields, Floats, Ints, Status
 from xband.schemes.streams import Stream
 
+# A family whose score is within this of the pointwise one has too few independent members for a discount.
+FULLY_PAID = 0.6
+
 
 class Summary(NamedTuple):
     members: Ints  # (1 or e, families) that have a band
@@ -105,7 +108,8 @@ class SerialBands:
             simulated = maxima.score_of(maxima_quantile(cosines, question.level), windows)
             joint = np.clip(to_members(simulated, estimate.shape[1]), pointwise, joint)
         # Shared doubt is paid for once, at a normal score between the pointwise and the simultaneous one.
-        paid = np.where(pointwise > 0, SEPARATE_DOUBT + (1 - SEPARATE_DOUBT) * pointwise / joint, 1.0) ** 2
+        rise = np.maximum(SEPARATE_DOUBT * (joint - pointwise), np.minimum(joint - pointwise, FULLY_PAID))
+        paid = np.where(pointwise > 0, (pointwise + rise) / joint, 1.0) ** 2
         joint_spread = spread - (1 - paid) * np.minimum(measured["shape_doubt"], spread)
 
         observed = question.extremity(scale.error(estimate, measured["null"]) / measured["std_error"])
