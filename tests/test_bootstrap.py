@@ -221,14 +221,14 @@ def test_draws_that_cannot_fit_are_refused_quickly():
 )
 def test_bands_hold_neither_the_resamples_nor_the_draws(statistic, scheme):
     data = field(50, (30, 40))
-    call = {"scheme": scheme, "method": "percentile", "replicates": 1000}
+    call = {"scheme": scheme, "method": "percentile", "replicates": 2000}
     xb.bands(data[:, :1, :2], statistic, **call)
     tracemalloc.start()
     with xb.set_options(block_bytes=2**20, threads=1):
         xb.bands(data, statistic, **call)
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
-    assert peak < 1000 * 1200 * 8 * 0.75
+    assert peak < 2000 * 1200 * 8 / 2
 
 
 @pytest.mark.parametrize(
