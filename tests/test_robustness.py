@@ -71,11 +71,13 @@ def test_import_loads_nothing_heavy(tmp_path):
 @posix_only
 @pytest.mark.parametrize("threads", [1, 2, 4])
 def test_ctrl_c_returns_at_once_and_stops_nested_work(threads):
-    started, returned = [], threading.Event()
+    started, returned, all_running = [], threading.Event(), threading.Barrier(threads)
 
     def piece(number):
         started.append(number)
+        all_running.wait(30)
         if number == 0:
+            time.sleep(0.2)  # lets the main thread finish starting the others
             signal.pthread_kill(threading.main_thread().ident, signal.SIGINT)
         returned.wait(30)
 
