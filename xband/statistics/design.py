@@ -29,7 +29,7 @@ class Design:
         if usable.all():
             return cls(own, season.table, season.codes)
         own[~usable] = 0.0
-        return cls(own, season.table, season.codes, usable)
+        return cls(own, season.table, season.codes, np.asarray(usable))
 
     @property
     def terms(self) -> int:

@@ -149,7 +149,7 @@ class Applied(Estimator):
         for array in arrays[1:]:
             gaps |= np.isnan(array)
         draws = np.empty((len(rows), len(self.estimands), gaps.shape[1]))
-        shared = gaps.all(axis=1)
+        shared = np.asarray(gaps.all(axis=1))
         rows = np.where(shared[rows], -1, rows) if shared.any() else rows
         ragged = gaps[~shared].any(axis=0)
         for cells, own_gaps in ((np.flatnonzero(~ragged), False), (np.flatnonzero(ragged), True)):

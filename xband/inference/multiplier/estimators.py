@@ -82,7 +82,7 @@ class EstimatorBands(MultiplierBands):
         linear, own_status = screening.linearize(cast(Linearizable, self.estimator), screened)
         scores = np.zeros((self.units, *shape))
         std_error, dof, chance = np.full((3, *shape), np.nan)
-        gaps = np.isnan(linear.residuals).all(axis=0)
+        gaps = np.asarray(np.isnan(linear.residuals).all(axis=0))
         used = ~gaps if linear.weights.shape[-1] > 1 else ~gaps.all(axis=1, keepdims=True)
         design = leverage.Design.of(linear.weights, used, linear.terms)
         kept = slice(None) if screened.kept.all() else screened.kept

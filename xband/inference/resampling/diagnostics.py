@@ -39,7 +39,7 @@ def diagnose(replicates: Replicates, estimate: Floats | None = None) -> dict[str
         failed = missing[:, 0]
     else:
         never = missing.all(axis=0) if estimate is None else np.isnan(estimate)
-        failed = (missing & ~never).any(axis=1) | never.all(axis=0)
+        failed = np.asarray((missing & ~never).any(axis=1) | never.all(axis=0))
     return {"failed": failed, "outcome": replicates.outcomes, "negatives": replicates.negatives}
 
 

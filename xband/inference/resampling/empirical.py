@@ -45,7 +45,7 @@ def noise_model(axis: Axis, estimator: Any) -> NoiseModel:
 
 def present(values: Floats) -> Floats:
     """(n, k): whether a row holds anything of the cell's data."""
-    return ~np.isnan(values).all(axis=0)
+    return np.asarray(~np.isnan(values).all(axis=0))
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)

@@ -42,7 +42,7 @@ def family_prior(likelihood: Floats, independent: Floats, base: Floats) -> Float
     base prior, and a family gets no more sweeps than companions, since each adds about one cell's evidence.
     """
     companions = (independent - 1)[:, None]
-    used = likelihood.any(axis=-1)
+    used = np.asarray(likelihood.any(axis=-1))
     share = used / np.maximum(used.sum(axis=1, keepdims=True), 1)
     typical = (share[:, None, :] @ np.log(likelihood + ~used[..., None]))[:, 0]
     alike = base * np.exp(companions * (typical - typical.max(axis=1, keepdims=True)))

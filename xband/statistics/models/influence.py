@@ -141,7 +141,7 @@ def _merged(shares: Floats, errors: Floats, used: Floats) -> tuple[Floats, Float
     ]
     joint = np.where(leading < 0, -1.0, 1.0) * np.sqrt(squares.sum(axis=2))
     ratio = np.where(joint != 0, (shares * errors[:, None]).sum(axis=2) / joint, 0.0)
-    return joint, np.where(used.any(axis=1)[:, None], ratio, np.nan)
+    return joint, np.where(np.asarray(used.any(axis=1))[:, None], ratio, np.nan)
 
 
 def _noise_parts(loss: Likelihood, sample: Sample, fit: Solution, mu: Floats) -> list[tuple[Floats, Floats]]:

@@ -152,7 +152,10 @@ class Likelihood(Squares):
             y, curve, own = sample.y[:, columns], mu[:, columns], sample.weights[:, columns]
             noise = fit_noise(family, y, curve, own, given)
             used = own > 0
-            fitted += [np.where(used.any(axis=1)[:, None], noise[i], np.nan) for i in free_positions(family)]
+            fitted += [
+                np.where(np.asarray(used.any(axis=1))[:, None], noise[i], np.nan)
+                for i in free_positions(family)
+            ]
             loss += weighted_sum(own, np.where(used, family.misfit(y, curve, *noise), 0.0))
             residual, precision = family.working(y, curve, *noise)
             residuals[:, columns] = np.where(used, residual, 0.0)

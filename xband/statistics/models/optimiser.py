@@ -60,7 +60,9 @@ class Optimiser:
         rows[..., :p], rows[..., p:] = points, known
         rows[np.arange(1, p + 1), :, np.arange(p)] = moved.T
         curves, raised = self.curve(rows.reshape((1 + p) * m, -1))
-        return Stencil(curves.reshape(1 + p, m, -1), moved - points, raised.reshape(1 + p, m).any(axis=0))
+        return Stencil(
+            curves.reshape(1 + p, m, -1), moved - points, np.asarray(raised.reshape(1 + p, m).any(axis=0))
+        )
 
     def solve(self, sample: Sample, start: Floats, sizes: Floats, first: Stencil | None = None) -> Solution:
         """Fit from (m, p) starts. ``first`` is the stencil there, when they are fits to similar data."""
