@@ -84,7 +84,7 @@ class EstimatorBands(MultiplierBands):
         std_error, dof, chance = np.full((3, *shape), np.nan)
         gaps = np.asarray(np.isnan(linear.residuals).all(axis=0))
         used = ~gaps if linear.weights.shape[-1] > 1 else ~gaps.all(axis=1, keepdims=True)
-        design = leverage.Design.of(linear.weights, used, linear.terms)
+        design = leverage.Design.of(linear.weights, np.asarray(used), linear.terms)
         kept = slice(None) if screened.kept.all() else screened.kept
         for e, weights in enumerate(linear.weights):
             score = _score(weights, linear.residuals[e % len(linear.residuals)], design, self.clusters)
