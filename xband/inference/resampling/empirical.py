@@ -17,6 +17,7 @@ from xband.schemes.blocks import windows
 from xband.schemes.bound import Blocks
 from xband.schemes.streams import Stream
 from xband.schemes.units import Units
+from xband.statistics.least_squares import ROUNDING
 from xband.statistics.season import harmonics
 
 MOST_WINDOWS = 256  # a longer series is left out a window at a time
@@ -25,7 +26,6 @@ SIZING_REPLICATES = 200
 SIZE_DOF = 4  # over the unexplained share; set by simulation with quantiles
 # The size is a fixed property of the data, so it does not follow the call's seed.
 SIZING_STREAM = Stream(0, "size of an empirical influence curve")
-ROUNDING = 64 * np.finfo(np.float64).eps
 
 
 def noise_model(axis: Axis, estimator: Any) -> NoiseModel:
