@@ -9,7 +9,7 @@ left out.
 """
 
 import math
-from collections.abc import Callable, Collection, Hashable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, fields
 from functools import partial
 from typing import Any
@@ -23,20 +23,11 @@ from xband.core import Block, Field, Fields, Floats, Seed
 from xband.core.units import attrs_of, derived
 from xband.inference import scoring
 from xband.labels.coordinates import along, grid_mapping_of, joined, only, with_references
+from xband.labels.forecasts import check_probabilities, paired_forecast, read_forecast
 from xband.labels.layout import provenance
-from xband.labels.matching import as_indexer, comparable
-from xband.labels.results import checksum, from_outcome, is_changed
+from xband.labels.results import checksum, is_changed
 from xband.labels.source import LabelledSource
-from xband.labels.tables import Frame, Input, Table, observations
-from xband.labels.time import (
-    DATE_NAMES,
-    along_dates,
-    coordinates_along,
-    is_dates,
-    names_members,
-    paired_stamps,
-)
-from xband.labels.variables import check_data, numbers
+from xband.labels.tables import Input
 from xband.schemes.streams import Stream, resolve_seed
 from xband.validation import check_level
 
@@ -204,9 +195,9 @@ def hub_table(prediction: Input, quantiles: Sequence[float] | None = None) -> pd
     0       US    quantile            0.25   25.0
     1       US    quantile            0.75   75.0
     """
-    draws, given = _forecast(prediction)
+    draws, given = read_forecast(prediction)
     asked = quantiles if quantiles is not None else HUB_QUANTILES if given is None else given
-    wanted = _probabilities(np.sort(np.array(asked, ndmin=1)), "quantiles")
+    wanted = check_probabilities(np.sort(np.array(asked, ndmin=1)), "quantiles")
     paired, task = Paired(draws, xr.DataArray(0.0), given), partial(_quantiles, probabilities=wanted)
     found = paired.scored("value", task, along_quantiles=len(wanted)).compute().transpose(..., "quantile")
     labels = [name for name, v in found.coords.items() if name in ("series", "location") and not v.ndim]
@@ -218,52 +209,6 @@ def hub_table(prediction: Input, quantiles: Sequence[float] | None = None) -> pd
 
 def _quantiles(draws: Floats, _: Floats, *, probabilities: Floats, given: Floats | None = None) -> Floats:
     return scoring.quantiles(draws, probabilities, given)
-
-
-def _probabilities(values: np.ndarray, name: str) -> Floats:
-    numeric = values.dtype.kind in "iuf" and len(values)
-    if not numeric or not ((values > 0) & (values < 1)).all() or not (np.diff(values) > 0).all():
-        raise ValueError(f"{name} must be distinct probabilities between 0 and 1, not {values.tolist()[:8]}.")
-    return values.astype(np.float64)
-
-
-def _forecast(prediction: Input, labels: Collection[Hashable] = ()) -> tuple[xr.DataArray, Floats | None]:
-    """The values along "replicate", and their probabilities if they are quantiles."""
-    found: Any = _from_hub(prediction, labels) if isinstance(prediction, Frame) else from_outcome(prediction)
-    if isinstance(found, xr.Dataset):
-        found = found.get("draws") if len(found.data_vars) != 1 else next(iter(found.data_vars.values()))
-    dims = found.dims if isinstance(found, xr.DataArray) else ()
-    named: Sequence[Hashable] = [dim for dim in ("replicate", "quantile") if dim in dims][:1]
-    if len(named := named or [dim for dim in dims if names_members(dim)]) != 1:
-        raise TypeError(
-            "prediction must be a Dataset with draws along 'replicate', as predict returns, or an array "
-            "along 'quantile' or one dimension named like 'member'. Rename or stack its own to one of those."
-        )
-    given = None
-    if named == ["quantile"]:
-        found = found.sortby("quantile")
-        given = _probabilities(found["quantile"].values, "The coordinate 'quantile'")
-    if named != ["replicate"]:
-        found = found.drop_vars([name for name, v in found.coords.items() if named[0] in v.dims])
-        found = found.rename({named[0]: "replicate"})
-    return found, given
-
-
-def _from_hub(frame: Frame, labels: Collection[Hashable]) -> xr.DataArray:
-    """The dates, the ``labels``, and each other column that tells rows apart become dimensions."""
-    if not {"output_type_id", "value"} <= set(getattr(frame, "columns", ())):
-        raise TypeError(
-            "A table as prediction needs the columns output_type_id and value, as in hub_table()."
-        )
-    rows = frame[frame["output_type"] == "quantile"] if "output_type" in frame else frame
-    rows = rows.assign(quantile=pd.to_numeric(rows["output_type_id"])).drop(columns="output_type_id")
-    keys = [key for key in rows if key not in ("output_type", "value", "quantile")]
-    dates = next((key for key in ("target_end_date", *DATE_NAMES) if key in keys), None)
-    for key in [key for key in reversed(keys) if key not in (dates, *labels)]:
-        if not rows.duplicated([*(other for other in keys if other != key), "quantile"]).any():
-            keys.remove(key)
-    keys = [*sorted(keys, key=lambda key: key != dates), "quantile"]
-    return Table.of(rows[[*keys, "value"]], keys[0], keys[1:], name="prediction").data["value"]
 
 
 _DIAGNOSTICS = ("not_converged", "negative_values", "series_block_length")
@@ -279,28 +224,7 @@ class Paired:
 
     @classmethod
     def of(cls, prediction: Input, observed: Input) -> "Paired":
-        labels = (
-            pd.DataFrame(observed).columns if isinstance(observed, Frame) else getattr(observed, "dims", ())
-        )
-        draws, given = _forecast(prediction, labels)
-        if not isinstance(prediction, xr.Dataset):
-            dated = [dim for dim, index in draws.indexes.items() if is_dates(index)]
-            prediction = xr.Dataset({"draws": draws}, attrs={"dim": dated[0]} if len(dated) == 1 else {})
-        if isinstance(observed, Frame):
-            observed = observations(observed, prediction)
-        check_data(observed, "observed")
-        if (rows := prediction.attrs.get("dim")) in draws.dims:
-            observed = along_dates(observed, rows)
-        draws, observed = _shared_series(draws, observed)
-        observed = xr.DataArray(numbers(observed.variable, "observed"), observed.coords)
-        for dim in [dim for dim in draws.dims if dim in observed.dims]:
-            draws, observed = _shared_labels(draws, observed, dim, dim == rows)
-        observed = observed.reset_coords(drop=True)
-        if rows in draws.dims and rows not in observed.dims:
-            raise ValueError(
-                f"observed must run along {rows!r}. Select with a list, as in .sel({rows}=[...])."
-            )
-        return cls(draws, observed, given)
+        return cls(*paired_forecast(prediction, observed))
 
     @property
     def sizes(self) -> dict[Hashable, int]:
@@ -371,47 +295,3 @@ def _score_block(
     return {
         "score": score(draws, *(block.constant(name)[0].astype(np.float64) for name in constants), *per_draw)
     }
-
-
-def _shared_series(draws: xr.DataArray, observed: Input) -> tuple[xr.DataArray, xr.DataArray]:
-    names = np.atleast_1d(draws["series"].values).tolist() if "series" in draws.coords else []
-    if isinstance(observed, xr.Dataset):
-        shared = [name for name in names if name in observed.data_vars] if names else list(observed.data_vars)
-        if not shared or (not names and len(shared) > 1):
-            raise ValueError(
-                f"observed has the variables {list(observed.data_vars)}, and the prediction has the series "
-                f"{names}. Select or rename the variable to score."
-            )
-        return draws, observed[shared].to_dataarray("series") if "series" in draws.dims else observed[
-            shared[0]
-        ]
-    if "series" not in draws.dims or "series" in observed.dims:
-        return draws, observed
-    name = observed["series"].item() if "series" in observed.coords else observed.name
-    if name not in names:
-        raise ValueError(f"observed is named {name!r}; to be scored it must be one of the series {names}.")
-    return draws.sel(series=name), observed
-
-
-def _shared_labels(
-    draws: xr.DataArray, observed: xr.DataArray, dim: Any, rows: bool
-) -> tuple[xr.DataArray, xr.DataArray]:
-    if (labels := paired_stamps(draws, observed, dim, rows)) is None:
-        if draws.sizes[dim] != observed.sizes[dim]:
-            raise ValueError(
-                f"observed and the prediction differ in size along {dim!r}. Give both a coordinate."
-            )
-        return draws, observed
-    have, want = labels
-    observed = observed.drop_vars(coordinates_along(observed, [dim]))
-    if comparable(have, want) and have.equals(want):
-        return draws, observed
-    distinct = np.flatnonzero(~have.duplicated())
-    found = have[distinct].get_indexer(want) if comparable(have, want) else np.full(len(want), -1)
-    if not len(scored := np.flatnonzero(found >= 0)):
-        hint = " If the stamps differ only within a period, use xband.align_time." if is_dates(want) else ""
-        raise ValueError(
-            f"observed shares no label with the prediction along {dim!r}: it has {want[0]}, and the "
-            f"prediction {have[0]}. Predict at=observed[{dim!r}].{hint}"
-        )
-    return draws.isel({dim: as_indexer(distinct[found[scored]])}), observed.isel({dim: as_indexer(scored)})

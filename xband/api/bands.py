@@ -1,12 +1,11 @@
 """Simultaneous bands from data."""
 
-from typing import Any
-
 import xarray as xr
 
 from xband import engine
 from xband.api.binding import (
     Dependence,
+    Request,
     bind_groups,
     dependence_of,
     is_lone,
@@ -22,7 +21,8 @@ from xband.api.schemes import bind_scheme, check_one_claim, clusters_in, implied
 from xband.api.spectrum import spectrum_bands
 from xband.core import Argument, Estimator, Seed, Status
 from xband.inference.errors import DependenceSpec, ErrorBands
-from xband.inference.resampling.percentiles import REFINED, PassingDraws, Percentiles
+from xband.inference.resampling.bands import REFINED, PassingDraws
+from xband.inference.resampling.percentiles import Percentiles
 from xband.inference.resampling.replicates import logger
 from xband.inference.resampling.samplers import Sampler
 from xband.inference.supt import check_replicates
@@ -141,7 +141,9 @@ def bands(
     check_one_claim(scheme, dependence, cluster)
     modelled = rows if scheme is None and method == "auto" else None
     estimator = bind_groups(as_statistic(statistic), source, modelled)
-    return band_of(source, estimator, rows, scheme, method, over, level, side, null, replicates, seed)
+    return band_of(
+        source, estimator, rows, scheme, method, Request(over, level, side, null, replicates, seed)
+    )
 
 
 def band_of(
@@ -150,22 +152,21 @@ def band_of(
     rows: Dependence,
     scheme: SchemeLike | None,
     method: str,
-    over: Over,
-    level: float,
-    side: str,
-    null: float | xr.DataArray | None,
-    replicates: int,
-    seed: int,
+    request: Request,
 ) -> xr.Dataset:
     """``bands`` of a statistic that is bound already."""
-    call: dict[str, Any] = {"over": over, "level": level, "side": side, "null": null}
-    call |= {"replicates": replicates, "seed": seed}
     rows = rows.under(estimator) if scheme is None else rows
     if scheme is not None or method != "auto":
-        return resampled_bands(source, estimator, dependence=rows, scheme=scheme, method=method, **call)
+        return _resampled_bands(source, estimator, rows, scheme, method, request)
     if not rows.serial:
-        return independent_bands(source, estimator, cluster=rows.cluster, **call)
+        return independent_bands(source, estimator, rows.cluster, request)
+    return _serial_bands(source, estimator, rows, request)
 
+
+def _serial_bands(
+    source: LabelledSource, estimator: Estimator, rows: Dependence, request: Request
+) -> xr.Dataset:
+    over, level, side, null, replicates, seed = request
     model = rows.serial_model(source, estimator)
     panel, layout = source.unpack(estimator.estimands, over)
     supt = supt_for(layout, level, side)
@@ -191,21 +192,15 @@ def band_of(
     )
 
 
-def resampled_bands(
+def _resampled_bands(
     source: LabelledSource,
     estimator: Estimator,
-    *,
-    over: Over,
-    level: float,
-    side: str,
-    null: Any,
     dependence: Dependence,
-    scheme: Any,
+    scheme: SchemeLike | None,
     method: str,
-    replicates: int,
-    seed: int,
+    request: Request,
 ) -> xr.Dataset:
-    """The part of ``bands`` that needs draws."""
+    over, level, side, null, replicates, seed = request
     chosen = scheme
     if dependence.spec is not None and method in REFINED:
         raise ValueError(

@@ -20,9 +20,20 @@ from xband.labels.groups import By, GroupedSource
 from xband.labels.layout import Layout
 from xband.labels.source import LabelledSource
 from xband.labels.tables import Frame, Input
-from xband.labels.variables import Dims
+from xband.labels.variables import Dims, Over
 from xband.statistics.named import bind
 from xband.validation import check_choice, check_level
+
+
+class Request(NamedTuple):
+    """What the caller asks of a band, whatever its method."""
+
+    over: Over
+    level: float
+    side: str
+    null: float | xr.DataArray | None
+    replicates: int
+    seed: int
 
 
 def cluster_codes(source: LabelledSource, cluster: Argument) -> Ints:

@@ -8,6 +8,7 @@ import xarray as xr
 from xband.api.bands import METHODS, band_of
 from xband.api.binding import (
     Dependence,
+    Request,
     bind_groups,
     dependence_of,
     source_of,
@@ -120,7 +121,7 @@ def compare(
         rows = rows._replace(cluster=joint.by_stamp())
     modelled = rows if scheme is None and method == "auto" else None
     estimator = _comparison(spec, joint, kind, rows, modelled)
-    band = band_of(joint, estimator, rows, scheme, method, over, level, side, null, replicates, seed)
+    band = band_of(joint, estimator, rows, scheme, method, Request(over, level, side, null, replicates, seed))
     is_one_column = isinstance(first, Frame) and band.sizes.get("series") == 1
     return band.squeeze("series") if is_one_column else band
 

@@ -8,7 +8,8 @@ import xarray as xr
 from xband import engine
 from xband.api.binding import null_attr, supt_for, with_null
 from xband.core import Field
-from xband.inference.resampling.percentiles import REFINED, Percentiles, StoredDraws, limit_errors
+from xband.inference.resampling.bands import REFINED, StoredDraws, limit_errors
+from xband.inference.resampling.percentiles import Percentiles
 from xband.inference.resampling.replicates import logger
 from xband.inference.supt import check_replicates, fewest_replicates
 from xband.labels.layout import check_free

@@ -8,7 +8,7 @@ import numpy as np
 import xarray as xr
 
 from xband import engine
-from xband.api.binding import cluster_codes, is_lone, null_attr, run_attrs, supt_for, with_null
+from xband.api.binding import Request, cluster_codes, is_lone, null_attr, run_attrs, supt_for, with_null
 from xband.core import Argument, Array, Estimator
 from xband.inference.multiplier import KINDS, EstimatorBands
 from xband.inference.multiplier.estimators import BandsWithGaps, IndependentErrors, places_among_gaps
@@ -18,22 +18,13 @@ from xband.inference.supt import SupT, check_replicates
 from xband.labels.layout import Layout, check_free
 from xband.labels.results import band_dataset
 from xband.labels.source import LabelledSource
-from xband.labels.variables import Over
 
 
 def independent_bands(
-    source: LabelledSource,
-    estimator: Estimator,
-    *,
-    over: Over,
-    level: float,
-    side: str,
-    null: Any,
-    cluster: Argument | None,
-    replicates: int,
-    seed: int,
+    source: LabelledSource, estimator: Estimator, cluster: Argument | None, request: Request
 ) -> xr.Dataset:
     """``bands`` when rows or clusters are independent."""
+    over, level, side, null, replicates, seed = request
     build = _method_for(source, estimator, cluster)
     panel, layout = source.unpack(estimator.estimands, over)
     supt = supt_for(layout, level, side)

@@ -1,7 +1,7 @@
 """The data of a call, as a statistic or a scheme sees it while it binds."""
 
-from collections.abc import Hashable, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Hashable, Sequence
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple, Protocol, TypeAlias
 
 import numpy as np
@@ -45,6 +45,28 @@ class Axis:
     def length(self) -> int:
         return int(self.slots.max()) + 1
 
+    def rearranged(self, rows: Callable[[NDArray[Any]], NDArray[Any]]) -> "Axis":
+        """With ``rows`` applied to each array that has a value for every row."""
+
+        def of(values: NDArray[Any] | None) -> Any:
+            return None if values is None else rows(values)
+
+        calendar = self.calendar and replace(
+            self.calendar,
+            days=of(self.calendar.days),
+            phase=of(self.calendar.phase),
+            month=of(self.calendar.month),
+        )
+        return Axis(
+            self.name,
+            of(self.labels),
+            of(self.position),
+            of(self.slots),
+            self.unit,
+            calendar,
+            of(self.numbers),
+        )
+
 
 class Groups(NamedTuple):
     """A categorical argument. ``codes`` index the ``labels``, and are -1 where a label is NaN."""
@@ -52,6 +74,17 @@ class Groups(NamedTuple):
     name: str
     codes: Ints
     labels: NDArray[Any]
+
+    def crossed(self, other: "Groups") -> "Groups":
+        """A group for each pair of labels that occurs."""
+        known, count = (self.codes >= 0) & (other.codes >= 0), max(len(other.labels), 1)
+        codes = np.full(len(known), -1)
+        codes[known], pairs = pd.factorize((self.codes * count + other.codes)[known], sort=True)
+        left, right = (
+            np.array(list(map(str, groups.labels)), object)[at]
+            for groups, at in zip((self, other), np.divmod(pairs, count), strict=True)
+        )
+        return Groups(f"{self.name}_{other.name}", codes, left + ", " + right)
 
 
 class Column(NamedTuple):

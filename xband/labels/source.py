@@ -2,7 +2,7 @@
 
 import copy
 import math
-from collections.abc import Callable, Hashable, Mapping, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property, reduce
 from typing import Any
@@ -96,9 +96,7 @@ class LabelledSource:
         self._joined: Sequence[str] = ()
         self._channels: list[xr.Variable] = []
         self._channel_coords: list[xr.Coordinates] = []
-        self._records: dict[
-            str, tuple[list[xr.Variable], list[Hashable]]
-        ] = {}  # channels, and their own dims
+        self._records: dict[str, tuple[list[xr.Variable], list[Hashable]]] = {}  # channels, and own dims
 
     def with_values(self, array: xr.DataArray) -> "LabelledSource":
         """The same rows, in the same order, of another array."""
@@ -183,7 +181,7 @@ class LabelledSource:
         if len(dims) == len(self.sample_dims):
             return axis
         shape = [self.data.sizes[d] for d in dims]
-        return _on_rows(axis, lambda values: self._pooled(xr.Variable(dims, values.reshape(shape))))
+        return axis.rearranged(lambda values: self._pooled(xr.Variable(dims, values.reshape(shape))))
 
     def _pooled(self, variable: xr.Variable) -> NDArray[Any]:
         """One value for each row, from a variable along some of the sample dimensions."""
@@ -232,7 +230,7 @@ class LabelledSource:
         listed = argument if isinstance(argument, list | tuple) else [argument]
         if not listed:
             raise ValueError(f"{name} is empty; name at least one coordinate.")
-        return reduce(_crossed, [self._column(each, name, as_labels=True).groups() for each in listed])
+        return reduce(Groups.crossed, [self._column(each, name, as_labels=True).groups() for each in listed])
 
     def renewed(self, name: str | None, argument: Argument) -> Argument:
         held = self.data.variables if isinstance(self.data, xr.Dataset) else self.data.coords
@@ -367,9 +365,7 @@ class LabelledSource:
         if part in ("year", "quarter", "season", "month"):
             index = dates.month_starts(months_of(index), getattr(index, "calendar", "standard"))
         values = as_array(wall_clock(index) if part else index).reshape([self.data.sizes[d] for d in dims])
-        array = xr.DataArray(
-            values, dims=dims, name=head
-        )  # without labels, so that it is matched by position
+        array = xr.DataArray(values, dims=dims, name=head)  # without labels, to be matched by position
         return getattr(array.dt, part) if part else array
 
     def unpack(
@@ -436,27 +432,3 @@ class LabelledSource:
         if isinstance(data, xr.Dataset) and (mappings := grid_mappings(data)):
             data = data.set_coords(mappings)
         return reduce(joined, self._channel_coords, along(data.coords, sizes))
-
-
-def _crossed(first: Groups, second: Groups) -> Groups:
-    """A group for each pair of labels that occurs."""
-    known = (first.codes >= 0) & (second.codes >= 0)
-    codes = np.full(len(known), -1)
-    codes[known], pairs = pd.factorize((first.codes * len(second.labels) + second.codes)[known], sort=True)
-    left, right = (
-        np.array(list(map(str, groups.labels)), object)[at]
-        for groups, at in zip((first, second), np.divmod(pairs, max(len(second.labels), 1)), strict=True)
-    )
-    return Groups(f"{first.name}_{second.name}", codes, left + ", " + right)
-
-
-def _on_rows(axis: Axis, spread: Callable[[NDArray[Any]], NDArray[Any]]) -> Axis:
-    calendar = axis.calendar and replace(
-        axis.calendar,
-        days=spread(axis.calendar.days),
-        phase=spread(axis.calendar.phase),
-        month=None if axis.calendar.month is None else spread(axis.calendar.month),
-    )
-    labels, position, slots = map(spread, (axis.labels, axis.position, axis.slots))
-    own = None if axis.numbers is None else spread(axis.numbers)
-    return replace(axis, labels=labels, position=position, slots=slots, calendar=calendar, numbers=own)
