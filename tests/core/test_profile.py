@@ -5,6 +5,7 @@ from hypothesis import strategies as st
 from scipy import stats
 
 from xband.core import ROOTS, Profile
+from xband.core.profile import BetaPrime, ExactProfile, RankProfile
 
 ONE = np.ones((1, 1))
 
@@ -57,3 +58,22 @@ def test_a_profile_through_other_roots_agrees_with_their_curve():
     profile = Profile.through(ONE, roots, column(np.exp(0.3 * roots)), bounds=(0.0, np.inf))
     np.testing.assert_allclose(profile.at(column([-3.3, 1.96])).ravel(), np.exp([-0.99, 0.588]), rtol=0.01)
     assert profile.root(-ONE).item() == -np.inf
+
+
+def test_limits_are_open_beyond_an_end_but_draws_only_beyond_a_near_one():
+    profile = Profile.of(ONE, column(ROOTS), bounds=(-40.0, np.inf), ends=(-2.2, 4.5))
+    roots = column([-2.3, -2.1, 4.4, 4.6])
+    np.testing.assert_allclose(profile.at(roots).ravel(), [-40, -2.1, 4.4, np.inf])
+    np.testing.assert_allclose(profile.root(column([-50, -9, 4.4, 9])).ravel(), [-np.inf, -2.2, 4.4, 4.5])
+    np.testing.assert_allclose(profile.for_draws().at(roots).ravel(), [-40, -2.1, 4.4, 4.6])
+
+
+def test_each_kind_survives_as_a_field_and_is_not_taken_for_another():
+    knots, count = column(np.linspace(-4, 4, 9)), BetaPrime(8 * ONE, np.inf * ONE, ONE)
+    for profile in (
+        RankProfile.from_knots(knots, knots),
+        ExactProfile.between(ONE, 8 * ONE, count, count, False),
+    ):
+        assert type(Profile.among({profile.key: profile.table})) is type(profile)
+        with pytest.raises(ValueError, match="rows"):
+            Profile(profile.table)

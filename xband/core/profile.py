@@ -1,7 +1,8 @@
 """The one way in which a statistic gives asymmetric, bounded or open limits."""
 
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from typing import NamedTuple, TypeAlias
+from typing import ClassVar, NamedTuple, Self, TypeAlias
 
 import numpy as np
 import scipy
@@ -10,12 +11,172 @@ from xband.numerics.arrays import Bools, Floats
 
 _OUTWARD = np.array([1.0, 2.0, 3.0, 4.0, 5.5, 8.0, 13.0, 30.0])
 ROOTS = np.concatenate([-_OUTWARD[::-1], [0.0], _OUTWARD])
+EXACT_UP_TO = 8.0  # one of the roots. Far beyond it, tail probabilities underflow
 
 Bounds: TypeAlias = tuple[Floats | float, Floats | float]
 UNBOUNDED = (-np.inf, np.inf)
 
+# The rows that every profile's table starts with: the standard error, the floor, and these pairs.
+_ENDS, _BOUNDS, _HEAD = slice(2, 4), slice(4, 6), 6
 
-EXACT_UP_TO = 8.0  # one of the roots. Far beyond it, tail probabilities underflow
+
+@dataclass(frozen=True, eq=False)
+class Profile:
+    """The values of each estimand at which a test has the signed roots ``ROOTS``.
+
+    The signed root is the test statistic as a normal score, such as ``sign(value - estimate)`` times the root
+    of the deviance (Bates and Watts 1988). The statistic works it out as if rows were
+    independent. The error model then finds a standard error from the ``Influence``, and its ratio to
+    ``std_error`` is the factor for dispersion and dependence: limits lie at the roots ``±critical * factor``,
+    a p-value is that of the null's root over the factor, and draws are the values at drawn roots.
+
+    Build one with a class method. Values are on the scale of the link.
+    """
+
+    # (rows, e, k). All that it knows is one array with the cells last, to be cut and joined like any other.
+    table: Floats
+
+    key: ClassVar = "profile"  # of its table among a block's fields, which so tells its class
+    rows: ClassVar[int | None] = _HEAD + len(ROOTS)
+    is_of_ranks: ClassVar = False
+
+    def __post_init__(self) -> None:
+        if self.rows not in (None, len(self.table)):
+            raise ValueError(f"A {type(self).__name__} has {self.rows} rows, not {len(self.table)}.")
+
+    @staticmethod
+    def of(
+        std_error: Floats,
+        values: Floats,
+        *,
+        floor: Floats | float = 0.0,
+        bounds: Bounds = UNBOUNDED,
+        ends: Bounds = UNBOUNDED,
+    ) -> "Profile":
+        """From the (len(ROOTS), e, k) values. Other arrays are (e, k).
+
+        Parameters
+        ----------
+        std_error
+            The standard error at which the factor is 1; usually what the ``Influence`` gives for independent
+            rows. NaN leaves that member with symmetric limits.
+        values
+            The middle one is the estimate, which may be infinite or on a bound. An infinite value leaves the
+            limit open beyond the root before it, and NaN stands for the bound. Values that turn back are
+            raised to those before them, so limits are nested.
+        floor
+            The least factor. Residuals that hold few events cannot show that the factor is under 1.
+        bounds
+            The least and the greatest value that the estimand can take.
+        ends
+            The signed roots beyond which the test is not believed. A limit there is open: it is the bound.
+        """
+        table, middle = np.empty((_HEAD + len(ROOTS), *values.shape[1:])), _HEAD + len(_OUTWARD)
+        for row, given in enumerate([std_error, floor, *ends, *bounds]):
+            table[row] = given
+        least, greatest = table[_BOUNDS]
+        np.clip(values, least, greatest, out=table[_HEAD:])
+        for j in range(1, len(_OUTWARD) + 1):
+            np.fmax(np.minimum(table[middle - j], table[middle - j + 1]), least, out=table[middle - j])
+            np.fmin(np.maximum(table[middle + j], table[middle + j - 1]), greatest, out=table[middle + j])
+        return Profile(table)
+
+    @staticmethod
+    def through(
+        std_error: Floats,
+        roots: Floats,
+        values: Floats,
+        *,
+        floor: Floats | float = 0.0,
+        bounds: Bounds = UNBOUNDED,
+    ) -> "Profile":
+        """From (m, e, k) values at any rising, finite roots, (m,) or (m, e, k), of which the middle one is 0.
+
+        Beyond the last of them a profile keeps its slope, or approaches its bound.
+        """
+        both = np.stack(np.broadcast_arrays(*bounds, values[0])[:2])
+        found = interpolated(roots, np.clip(values, *both), both, ROOTS[:, None, None], inverse=False)
+        return Profile.of(std_error, found, floor=floor, bounds=bounds)
+
+    @staticmethod
+    def skewed(
+        estimate: Floats, std_error: Floats, skewness: Floats, *, bounds: Bounds = UNBOUNDED
+    ) -> "Profile":
+        """With this skewness of the values at normal roots, to first order: a shifted lognormal's."""
+        roots = ROOTS[:, None, None]
+        offsets = std_error * roots * scipy.special.exprel(skewness / 3 * roots)
+        return Profile.of(std_error, estimate + offsets, bounds=bounds)
+
+    @staticmethod
+    def among(fields: Mapping[str, Floats]) -> "Profile | None":
+        """The one whose table is there under its ``key``."""
+        kinds = Profile, ExactProfile, RankProfile
+        return next((kind(fields[kind.key]) for kind in kinds if kind.key in fields), None)
+
+    def with_table(self, table: Floats) -> Self:
+        """One of the same class, as for other cells or estimands."""
+        return type(self)(table)
+
+    @property
+    def std_error(self) -> Floats:
+        return self.table[0]
+
+    @property
+    def floor(self) -> Floats:
+        return self.table[1]
+
+    @property
+    def ends(self) -> Floats:
+        return self.table[_ENDS]
+
+    @property
+    def bounds(self) -> Floats:
+        return self.table[_BOUNDS]
+
+    @property
+    def knots(self) -> tuple[Floats, Floats]:
+        """The roots, and the values there."""
+        return ROOTS, self.table[_HEAD : _HEAD + len(ROOTS)]
+
+    @property
+    def given(self) -> Bools:
+        """(e, k): the members that have a profile."""
+        return self.std_error > 0
+
+    def floored(self, std_error: Floats) -> Floats:
+        """An error model's standard error, raised to the least factor."""
+        return np.where(std_error < self.floor * self.std_error, self.floor * self.std_error, std_error)
+
+    def mapped(self, rising: Callable[[Floats], Floats]) -> "Profile":
+        """With this function of its bounds and values, for a profile that ``of`` built."""
+        return Profile(np.concatenate([self.table[: _BOUNDS.start], rising(self.table[_BOUNDS.start :])]))
+
+    def shifted(self, by: Floats) -> "Profile":
+        return self.mapped(lambda values: values + by)
+
+    @property
+    def _far_ends(self) -> Bools:
+        """(2, e, k): those beyond a 99% limit on independent rows."""
+        return np.abs(self.ends) >= scipy.special.ndtri(0.995)
+
+    def for_draws(self) -> Self:
+        """Draws pass a far end. Otherwise a few would be infinite in each cell, as would sums of cells."""
+        table = self.table.copy()
+        np.multiply(self.ends, np.inf, out=table[_ENDS], where=self._far_ends)
+        return self.with_table(table)
+
+    def at(self, roots: Floats) -> Floats:
+        """The values at (..., e, k) signed roots."""
+        found = interpolated(*self.knots, self.bounds, roots, inverse=False)
+        for beyond, end, bound in zip((np.less, np.greater), self.ends, self.bounds, strict=True):
+            if np.isfinite(end).any():
+                np.copyto(found, bound, where=beyond(roots, end))
+        return found
+
+    def root(self, values: Floats) -> Floats:
+        """The signed roots of (..., e, k) values: infinite for one that is out of bounds."""
+        found = np.clip(interpolated(*self.knots, self.bounds, values, inverse=True), *self.ends)
+        return np.select([values < self.bounds[0], values > self.bounds[1]], UNBOUNDED, found)
 
 
 class BetaPrime(NamedTuple):
@@ -44,184 +205,32 @@ class BetaPrime(NamedTuple):
         return special.ndtri(special.betainc(a, b, 1 / (1 + scale / values)))
 
 
-@dataclass(frozen=True, eq=False)
-class Profile:
-    """The values of each estimand at which a test has the signed roots ``ROOTS``.
+class ExactProfile(Profile):
+    """Limits that are the quantiles of a distribution on each side. Its table ends with their parameters."""
 
-    The signed root is the test statistic as a normal score, such as ``sign(value - estimate)`` times the root
-    of the deviance (Bates and Watts 1988). The statistic works it out as if rows were
-    independent. The error model then finds a standard error from the ``Influence``, and its ratio to
-    ``std_error`` is the factor for dispersion and dependence: limits lie at the roots ``±critical * factor``,
-    a p-value is that of the null's root over the factor, and draws are the values at drawn roots.
-
-    Build one with a class method. Values are on the scale of the link.
-    """
-
-    # (4 + len(ROOTS), e, k), and longer if it is exact or holds its own roots. Cells come last, so it is cut
-    # and joined like any other field.
-    table: Floats
+    key = "exact_profile"
+    rows = _HEAD + len(ROOTS) + 6
 
     @classmethod
-    def of(
-        cls, std_error: Floats, values: Floats, *, floor: Floats | float = 0.0, bounds: Bounds = UNBOUNDED
-    ) -> "Profile":
-        """From the (len(ROOTS), e, k) values. Other arrays are (e, k).
-
-        Parameters
-        ----------
-        std_error
-            The standard error at which the factor is 1; usually what the ``Influence`` gives for independent
-            rows. NaN leaves that member with symmetric limits.
-        values
-            The middle one is the estimate, which may be infinite or on a bound. An infinite value leaves the
-            limit open beyond the root before it, and NaN stands for the bound. Values that turn back are
-            raised to those before them, so limits are nested.
-        floor
-            The least factor. Residuals that hold few events cannot show that the factor is under 1.
-        bounds
-            The least and the greatest value that the estimand can take.
-        """
-        table, middle = np.empty((4 + len(ROOTS), *values.shape[1:])), 4 + len(_OUTWARD)
-        table[0], table[1], (table[2], table[3]) = std_error, floor, bounds
-        np.clip(values, table[2], table[3], out=table[4:])
-        for j in range(1, len(_OUTWARD) + 1):
-            np.fmax(np.minimum(table[middle - j], table[middle - j + 1]), table[2], out=table[middle - j])
-            np.fmin(np.maximum(table[middle + j], table[middle + j - 1]), table[3], out=table[middle + j])
-        return cls(table)
-
-    @classmethod
-    def through(
-        cls,
-        std_error: Floats,
-        roots: Floats,
-        values: Floats,
-        *,
-        floor: Floats | float = 0.0,
-        bounds: Bounds = UNBOUNDED,
-    ) -> "Profile":
-        """From (m, e, k) values at any rising, finite roots, (m,) or (m, e, k), of which the middle one is 0.
-
-        Beyond the last of them a profile keeps its slope, or approaches its bound.
-        """
-        ends = np.stack(np.broadcast_arrays(*bounds, values[0])[:2])
-        found = interpolated(roots, np.clip(values, *ends), ends, ROOTS[:, None, None], inverse=False)
-        return cls.of(std_error, found, floor=floor, bounds=bounds)
-
-    @classmethod
-    def skewed(
-        cls, estimate: Floats, std_error: Floats, skewness: Floats, *, bounds: Bounds = UNBOUNDED
-    ) -> "Profile":
-        """With this skewness of the values at normal roots, to first order: a shifted lognormal's."""
-        roots = ROOTS[:, None, None]
-        offsets = std_error * roots * scipy.special.exprel(skewness / 3 * roots)
-        return cls.of(std_error, estimate + offsets, bounds=bounds)
-
-    @classmethod
-    def exact(
-        cls, std_error: Floats, estimate: Floats, down: BetaPrime, up: BetaPrime, logs: bool
-    ) -> "Profile":
-        """With the quantiles of one distribution, or their logs, on each side. The least factor is 1."""
+    def between(cls, std_error: Floats, estimate: Floats, down: BetaPrime, up: BetaPrime, logs: bool) -> Self:
+        """With ``logs``, values are the logarithms of the quantiles. The least factor is 1."""
         sides = np.array(np.broadcast_arrays(*down, *up, estimate)[:6])
-        values = _exact_at(sides, estimate, ROOTS[:, None, None], logs)
-        table = cls.of(std_error, values, floor=1.0, bounds=(-np.inf if logs else 0.0, np.inf)).table
-        return cls(np.concatenate([table, sides]))
-
-    @classmethod
-    def of_ranks(
-        cls, roots: Floats, values: Floats, zero_root: Floats | float = np.nan, bounds: Bounds = UNBOUNDED
-    ) -> "Profile":
-        """From a rank test, whose limits are order statistics: (13, e, k) of them, and their roots.
-
-        Both rise, from 0 and the estimate in the middle. Beyond the outermost root a limit is at its bound.
-        ``zero_root`` is the root of the value 0, which ties can leave anywhere along a level piece.
-        """
-        if 5 + 2 * len(roots) <= 10 + len(ROOTS):  # its table would be as short as those of the other kinds
-            raise ValueError(f"roots must have 13 knots or more, not {len(roots)}.")
-        pairs = slice(len(roots) // 2 + 2, None)
-        slopes = (values - values[::-1])[pairs] / (roots - roots[::-1])[pairs]
-        std_error = np.take_along_axis(slopes, (slopes > 0).argmax(axis=0)[None], axis=0)[0]
-        head = np.broadcast_arrays(std_error, 0.0, *bounds, zero_root)
-        return cls(np.concatenate([head[:4], values, roots, head[4:]]))
-
-    @property
-    def is_of_ranks(self) -> bool:
-        """Then its test is exact on independent rows, and needs no factor."""
-        return len(self.table) > 10 + len(ROOTS)
-
-    @property
-    def _exact(self) -> tuple[Floats, Floats, Bools] | None:
-        """The distributions, the estimate, and whether values are logs."""
-        if len(self.table) != 10 + len(ROOTS):
-            return None
-        return self.table[-6:], self.table[4 + len(_OUTWARD)], self.table[2] < 0
-
-    @property
-    def _knots(self) -> tuple[Floats, Floats]:
-        if not self.is_of_ranks:
-            return ROOTS, self.table[4 : 4 + len(ROOTS)]
-        values, roots = np.split(self.table[4:-1], 2)
-        return roots, values
-
-    def shifted(self, by: Floats) -> "Profile":
-        """With (e, k) added to its bounds and values, for a profile that ``of`` built."""
-        return Profile(np.concatenate([self.table[:2], self.table[2:] + by]))
-
-    def for_draws(self) -> "Profile":
-        """Draws of order statistics stop at the outermost, unless a 99% limit is open on independent rows.
-
-        Otherwise a few would be infinite in every cell, and with them every draw of a sum over a map.
-        """
-        if not self.is_of_ranks:
-            return self
-        table, (roots, values) = self.table.copy(), self._knots
-        np.copyto(table[2:4], values[[0, -1]], where=np.abs(roots[[0, -1]]) >= scipy.special.ndtri(0.995))
-        return Profile(table)
-
-    @property
-    def std_error(self) -> Floats:
-        return self.table[0]
-
-    @property
-    def floor(self) -> Floats:
-        return self.table[1]
-
-    @property
-    def given(self) -> Bools:
-        """(e, k): the members that have a profile."""
-        return self.std_error > 0
-
-    def floored(self, std_error: Floats) -> Floats:
-        """An error model's standard error, raised to the least factor."""
-        return np.where(std_error < self.floor * self.std_error, self.floor * self.std_error, std_error)
+        values = _quantiles(sides, estimate, ROOTS[:, None, None], logs)
+        plain = Profile.of(std_error, values, floor=1.0, bounds=(-np.inf if logs else 0.0, np.inf))
+        return cls(np.concatenate([plain.table, sides]))
 
     def at(self, roots: Floats) -> Floats:
-        """The values at (..., e, k) signed roots."""
-        own, bounds = self._knots[0], self.table[2:4]
-        found = interpolated(*self._knots, bounds, roots, inverse=False)
-        if (exact := self._exact) is not None:
-            sides, estimate, logs = exact
-            return np.where(np.abs(roots) < EXACT_UP_TO, _exact_at(sides, estimate, roots, logs), found)
-        return np.select([roots < own[0], roots > own[-1]], bounds, found) if self.is_of_ranks else found
+        exact = _quantiles(self.table[-6:], self.knots[1][len(_OUTWARD)], roots, self.bounds[0] < 0)
+        return np.where(np.abs(roots) < EXACT_UP_TO, exact, super().at(roots))
 
     def root(self, values: Floats) -> Floats:
-        """The signed roots of (..., e, k) values: infinite for one that is out of bounds."""
-        found = interpolated(*self._knots, self.table[2:4], values, inverse=True)
-        if (exact := self._exact) is not None:
-            sides, _, logs = exact
-            own = BetaPrime(*np.where(found < 0, sides[:3], sides[3:])).root(
-                np.where(logs, np.exp(values), values)
-            )
-            return np.where(np.abs(found) < EXACT_UP_TO, np.where(own * found > 0, own, 0.0), found)
-        if not self.is_of_ranks:
-            return found
-        own, zero_root = self._knots[0], self.table[-1]
-        found = np.select(
-            [values < self.table[2], values > self.table[3]], UNBOUNDED, np.clip(found, own[0], own[-1])
-        )
-        return np.where((values == 0) & ~np.isnan(zero_root), zero_root, found)
+        found = super().root(values)
+        side = BetaPrime(*np.where(found < 0, self.table[-6:-3], self.table[-3:]))
+        exact = side.root(np.where(self.bounds[0] < 0, np.exp(values), values))
+        return np.where(np.abs(found) < EXACT_UP_TO, np.where(exact * found > 0, exact, 0.0), found)
 
 
-def _exact_at(sides: Floats, estimate: Floats, roots: Floats, logs: Bools | bool) -> Floats:
+def _quantiles(sides: Floats, estimate: Floats, roots: Floats, logs: Bools | bool) -> Floats:
     own = BetaPrime(*(np.where(roots < 0, down, up) for down, up in zip(sides[:3], sides[3:], strict=True)))
     values = own.at(roots)
     values = np.where(logs, np.log(values), values)
@@ -230,8 +239,48 @@ def _exact_at(sides: Floats, estimate: Floats, roots: Floats, logs: Bools | bool
     )
 
 
+class RankProfile(Profile):
+    """Limits that are order statistics. Their test is exact on independent rows, and needs no factor there.
+
+    Each member has roots of its own, which follow the values in the table. Last comes the root of 0.
+    """
+
+    key = "rank_profile"
+    rows = None
+    is_of_ranks = True
+
+    @classmethod
+    def from_knots(
+        cls, roots: Floats, values: Floats, zero_root: Floats | float = np.nan, bounds: Bounds = UNBOUNDED
+    ) -> Self:
+        """From (m, e, k) order statistics and their roots.
+
+        Both rise, from 0 and the estimate in the middle. Beyond the outermost root a limit is at its bound.
+        ``zero_root`` is the root of the value 0, which ties can leave anywhere along a level piece.
+        """
+        pairs = slice(len(roots) // 2 + 2, None)
+        slopes = (values - values[::-1])[pairs] / (roots - roots[::-1])[pairs]
+        std_error = np.take_along_axis(slopes, (slopes > 0).argmax(axis=0)[None], axis=0)[0]
+        *head, last = np.broadcast_arrays(std_error, 0.0, roots[0], roots[-1], *bounds, zero_root)
+        return cls(np.concatenate([head, values, roots, [last]]))
+
+    @property
+    def knots(self) -> tuple[Floats, Floats]:
+        values, roots = np.split(self.table[_HEAD:-1], 2)
+        return roots, values
+
+    def for_draws(self) -> Self:
+        """At a far end, draws stop at the outermost order statistic."""
+        table = self.table.copy()
+        np.copyto(table[_BOUNDS], self.knots[1][[0, -1]], where=self._far_ends)
+        return self.with_table(table)
+
+    def root(self, values: Floats) -> Floats:
+        return np.where((values == 0) & ~np.isnan(self.table[-1]), self.table[-1], super().root(values))
+
+
 def outward_roots(outermost: Floats, count: int) -> Floats:
-    """(count, ...) roots for one side of ``of_ranks``: 2 and 3, then in equal ratios; closer if they must."""
+    """(count, ...) roots for one side of a ``RankProfile``: 2 and 3, then in equal ratios, or closer."""
     steps = np.arange(1, count + 1).reshape(-1, *[1] * outermost.ndim)
     usual = np.where(steps > 2, 3 * (np.maximum(outermost, 3) / 3) ** ((steps - 2) / (count - 2)), steps + 1)
     return np.minimum(usual, np.maximum(outermost, 0) * np.sqrt(steps / count))

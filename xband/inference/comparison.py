@@ -173,7 +173,8 @@ class ComparisonFit(Fit["Comparison"]):
 
     def _with_events(self, linear: Influence, found: Sequence[Influence], std_error: Floats) -> Influence:
         """With the limits that ``Difference`` or ``Ratio`` gives the joined rows of rain, counts and ties."""
-        tables, shares = np.full((4 + len(ROOTS), *std_error.shape), np.nan), np.zeros(std_error.shape)
+        tables = Profile.of(np.nan * std_error, ROOTS[:, None, None] * std_error).table
+        shares = np.zeros(std_error.shape)
         y, fitted = self.values[0], self.fitted()[0]
         for j, estimate in enumerate(self.estimate):
             weights, codes = np.zeros(y.shape), np.zeros(len(y), np.int8)
@@ -200,7 +201,7 @@ class ComparisonFit(Fit["Comparison"]):
                 # It must be the same ratio, and of amounts: not one of trends, or of weighted means.
                 fits = np.isclose(np.exp(joined.estimate[0]), estimate) & ~(y < 0).any(axis=0)
                 table[0] = np.where(fits, table[0] * np.where(np.isinf(estimate), 0.0, estimate), np.nan)
-                table[2:] = np.exp(table[2:])
+                table = Profile(table).mapped(np.exp).table
             table[0] = np.maximum(table[0], std_error[j])
             tables[:, j] = table
         given = tables[0] > 0

@@ -78,7 +78,7 @@ class Errors:
             status=np.where(fitted.kept, fitted.scatter(status, 0), fitted.status),
             curves=unit,
             details=np.concatenate([fitted.details(), *own]),
-            profile=None if profile is None else Profile(fitted.scatter(profile.table)),
+            profile=None if profile is None else profile.with_table(fitted.scatter(profile.table)),
         )
 
     def draws(self, stream: Stream, replicates: range) -> Floats:
@@ -222,7 +222,7 @@ class ErrorBands(BandMethod):
         names = ("estimate", "std_error", "dof", "status", "details")
         measured = {name: getattr(errors, name) for name in names}
         if errors.profile is not None:
-            measured["profile"] = errors.profile.table
+            measured[errors.profile.key] = errors.profile.table
         measured["skew"] = errors.skew + np.zeros(errors.dof.shape)
         measured |= {name: block.constant(name).astype(np.float64) for name in ("null", *self.given)}
         members = self.supt.pool(np.sum, errors.status == Status.OK, block.families)

@@ -17,7 +17,6 @@ from xband.core import (
     Influence,
     Ints,
     Outcome,
-    Profile,
     Replicates,
     Status,
 )
@@ -125,6 +124,7 @@ class GroupedFit(Fit["Grouped"]):
             return part
 
         tables = [None if own.profile is None else own.profile.table for own in found]
+        profile = next((own.profile for own in found if own.profile is not None), None)
         dofs, shares = [own.dof for own in found], [own.model_share for own in found]
         return Influence(
             self._by_estimand([own.estimate for own in found]),
@@ -133,7 +133,7 @@ class GroupedFit(Fit["Grouped"]):
             np.max([np.broadcast_to(own.terms, k) for own in found], axis=0),
             max(own.slow_terms for own in found),
             None if all(dof is None for dof in dofs) else self._by_estimand(dofs, np.inf),
-            None if all(table is None for table in tables) else Profile(self._by_estimand(tables)),
+            profile and profile.with_table(self._by_estimand(tables)),
             groups=len(found),
             model_share=None if all(share is None for share in shares) else self._by_estimand(shares, 0.0),
         )
@@ -162,7 +162,7 @@ def influence_in(fitted: BlockFit) -> Influence:
         weights=deferred((estimands, rows, cells), lambda some, at: scattered(linear.weights[some, at], 0.0)),
         terms=scattered(np.atleast_1d(linear.terms), 1).astype(np.int64),
         dof=None if linear.dof is None else scattered(np.atleast_1d(linear.dof), np.inf),
-        profile=linear.profile and Profile(fitted.scatter(linear.profile.table)),
+        profile=linear.profile and linear.profile.with_table(fitted.scatter(linear.profile.table)),
         model_share=None if linear.model_share is None else scattered(linear.model_share, 0.0),
     )
 

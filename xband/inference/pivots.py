@@ -18,7 +18,7 @@ class Scale:
 
     @classmethod
     def of(cls, link: Link | None, measured: Fields) -> "Scale":
-        return cls(link, Profile(measured["profile"]) if "profile" in measured else None)
+        return cls(link, Profile.among(measured))
 
     def forward(self, values: Floats) -> Floats:
         return values if self.link is None else self.link.forward(values)
@@ -44,7 +44,7 @@ class Scale:
 class Pivots(Marginals):
     """Members whose error over their standard error has a known distribution.
 
-    They are measured as "estimate", on the scale of the link, "std_error", "null" and perhaps "profile".
+    They are measured as "estimate", on the scale of the link, "std_error", "null" and perhaps a profile.
     """
 
     def __init__(self, supt: SupT, link: Link | None, measured: Fields) -> None:

@@ -7,7 +7,7 @@ from typing import ClassVar, NamedTuple
 
 import numpy as np
 
-from xband.core import Estimator, Floats, Influence, Ints, Profile, Source, Status
+from xband.core import Estimator, Floats, Influence, Ints, Source, Status
 from xband.inference.errors import ErrorModel, Errors
 from xband.inference.resampling.empirical import Empirical
 from xband.inference.screening import BlockFit, check_weight_count
@@ -204,7 +204,7 @@ def _plain_influence(fitted: BlockFit) -> tuple[Influence, Ints]:
         if profile is not None:
             table, tied = profile.table.copy(), ~np.isnan(events.Range.of(fitted.values[0]).atom)
             table[0] = np.where(tied & profile.given, events.sandwich_error(influence), np.nan)
-            influence = replace(influence, profile=Profile(table))
+            influence = replace(influence, profile=profile.with_table(table))
     return influence, status
 
 

@@ -7,7 +7,7 @@ from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 
-from xband.core import Argument, Estimands, Estimator, Fit, Floats, Influence, Ints, Link, Profile, Source
+from xband.core import Argument, Estimands, Estimator, Fit, Floats, Influence, Ints, Link, Source
 from xband.families import NAMED, Family
 from xband.numerics.deferred import deferred
 from xband.numerics.order_statistics import SortedRows
@@ -207,7 +207,7 @@ class _MedianLevelsFit(Fit["MedianLevels"]):
         profile = own.profile
         if profile is not None:
             others = [(0, 0), (0, len(levels) - 1), (0, 0)]
-            profile = Profile(np.pad(profile.table, others, constant_values=np.nan))
+            profile = profile.with_table(np.pad(profile.table, others, constant_values=np.nan))
         joined = deferred((len(levels), *factors.shape), weights)
         return replace(own, estimate=self.estimate, weights=joined, profile=profile)
 

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from xband.core import LOG, Bools, Estimands, Estimator, Fit, Floats, Influence, Profile, Source
+from xband.core import LOG, Bools, Estimands, Estimator, Fit, Floats, Influence, Source
 from xband.core.units import derived
 from xband.statistics.regression import Regression
 from xband.terms.design import State
@@ -116,7 +116,7 @@ class _EffectFit(Fit["_BoundEffect"]):
     def influence(self) -> Influence:
         found = self.linear.influence()
         if (profile := found.profile) is not None:
-            profile = Profile(np.where(self.estimator.neutral[:, None], np.nan, profile.table))
+            profile = profile.with_table(np.where(self.estimator.neutral[:, None], np.nan, profile.table))
         return replace(found, estimate=self._pinned(found.estimate), profile=profile)
 
     def fitted(self) -> Floats:

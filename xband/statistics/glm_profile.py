@@ -202,4 +202,4 @@ def traced_values(estimate: Floats, variance: Floats, roots: Floats, values: Flo
         np.maximum(adjusted[j], 1.01 * adjusted[j - 1], out=adjusted[j])
     knots = at_roots(-adjusted[..., 0], np.zeros(estimate.shape), adjusted[..., 1])
     profile = Profile.through(variance, knots, at_roots(values[..., 0], estimate, values[..., 1]))
-    return profile.table[-len(ROOTS) :].reshape(len(ROOTS), -1)
+    return profile.knots[1].reshape(len(ROOTS), -1)

@@ -7,8 +7,8 @@ from typing import Any, ClassVar
 import numpy as np
 import scipy
 
-from xband.core import Estimands, Estimator, Fit, Floats, Influence, Ints, Profile, Source
-from xband.core.profile import outward_roots
+from xband.core import Estimands, Estimator, Fit, Floats, Influence, Ints, Source
+from xband.core.profile import RankProfile, outward_roots
 from xband.numerics.deferred import deferred
 from xband.numerics.order_statistics import SortedRows, WithoutEach
 
@@ -105,7 +105,7 @@ class QuantilesFit(Fit["Quantiles"]):
             signs -= mean[some, None]
             return np.multiply(signs, scale[some, None], out=signs)
 
-        profile = Profile.of_ranks(*self._order_statistics(), bounds=self.sample.support())
+        profile = RankProfile.from_knots(*self._order_statistics(), bounds=self.sample.support())
         used = ~np.isnan(y)
         weight = np.where(profile.given, profile.std_error, 1.0) / np.sqrt(counts * q * (1 - q))
         return Influence(

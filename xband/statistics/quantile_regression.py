@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
 import numpy as np
 
 from xband.core import Bools, Estimands, Fit, Floats, Influence, Ints, Profile, Report
-from xband.core.profile import outward_roots
+from xband.core.profile import RankProfile, outward_roots
 from xband.numerics.deferred import deferred
 from xband.numerics.order_statistics import SortedRows
 from xband.statistics.cell_designs import CellDesigns
@@ -138,7 +138,7 @@ class QuantileRegressionFit(GlmFit):
             deferred((len(self.estimate), *self.values.shape[1:]), weights),
             np.concatenate([own.terms for own in parts]),
             self.estimator.slow_terms,
-            profile=Profile(np.concatenate([own.table for own in parts], axis=-1)),
+            profile=RankProfile(np.concatenate([own.table for own in parts], axis=-1)),
         )
 
     def _inverted(self, cells: GlmCells) -> _Inverted:
@@ -265,7 +265,7 @@ def _profile(roots: Floats, values: Floats, estimate: Floats, is_slope: Bools) -
         for side, centre in ((np.sort(roots), 0 * estimate), (np.sort(values), estimate))
     )
     values = np.where(roots < 0, np.minimum(values, estimate.T), np.maximum(values, estimate.T))
-    return Profile.of_ranks(roots, np.where(np.isnan(values).any(axis=0), np.nan, values), zero_root.T)
+    return RankProfile.from_knots(roots, np.where(np.isnan(values).any(axis=0), np.nan, values), zero_root.T)
 
 
 def _with_shared_ties(scores: Floats, tied: Floats) -> Floats:

@@ -9,8 +9,8 @@ import numpy as np
 import pandas as pd
 import scipy
 
-from xband.core import Argument, Bools, Estimands, Estimator, Fit, Floats, Influence, Ints, Profile, Source
-from xband.core.profile import BetaPrime
+from xband.core import Argument, Bools, Estimands, Estimator, Fit, Floats, Influence, Ints, Source
+from xband.core.profile import BetaPrime, ExactProfile
 from xband.core.units import derived
 from xband.numerics.deferred import deferred
 from xband.statistics import events
@@ -189,7 +189,7 @@ class _PoolsFit(Fit["PersonTime"]):
             terms,
             self.estimator.slow_terms,
             dof,
-            profile=Profile.exact(std_error, estimate, *sides, logs=self.estimator.link is not None),
+            profile=ExactProfile.between(std_error, estimate, *sides, logs=self.estimator.link is not None),
             model_share=events.model_share(1 / np.maximum(np.count_nonzero(y, axis=0), 1)) + 0 * std_error,
         )
 

@@ -16,7 +16,6 @@ from xband.core import (
     Fit,
     Floats,
     Influence,
-    Profile,
     Source,
 )
 from xband.statistics.curves import LinearCurve
@@ -203,8 +202,9 @@ class _MeanCurveFit(Fit[GeneralisedLinear]):
     def influence(self) -> Influence:
         found = self.linear.influence()
         assert found.profile is not None
-        table = np.concatenate([found.profile.table[:2], found.profile.table[2:] + self.shifts])
-        return replace(found, estimate=found.estimate + self.shifts, profile=Profile(table))
+        return replace(
+            found, estimate=found.estimate + self.shifts, profile=found.profile.shifted(self.shifts)
+        )
 
     def fitted(self) -> Floats:
         return self.linear.fitted()

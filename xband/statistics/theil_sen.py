@@ -19,7 +19,7 @@ from xband.core import (
     Profile,
     Source,
 )
-from xband.core.profile import outward_roots
+from xband.core.profile import RankProfile, outward_roots
 from xband.numerics.order_statistics import SortedRows
 from xband.statistics.curves import LinearCurve, MedianLevels, Memory
 from xband.statistics.least_squares import ROUNDING
@@ -307,8 +307,8 @@ class _MannKendall:
             np.fmax.reduce(a, axis=1) - np.fmin.reduce(a, axis=1) for a in (self.series.y, self.series.t)
         )
         ends = self.values[KNOTS] + np.array([-2, 2])[:, None, None] * height / np.where(span > 0, span, 1)
-        roots = np.clip(roots, *Profile.of_ranks(roots, values).root(ends))
-        return Profile.of_ranks(roots, np.clip(values, *ends), zero_root)
+        roots = np.clip(roots, *RankProfile.from_knots(roots, values).root(ends))
+        return RankProfile.from_knots(roots, np.clip(values, *ends), zero_root)
 
 
 class MedianSlopeFit(Fit["MedianSlope"]):

@@ -7,7 +7,7 @@ from functools import cached_property
 
 import numpy as np
 
-from xband.core import Block, Estimator, Field, Floats, Influence, Ints, Link, Profile, Status
+from xband.core import Block, Estimator, Field, Floats, Influence, Ints, Link, Status
 from xband.inference import screening
 from xband.inference.errors import ErrorModel, Errors
 from xband.inference.multiplier import leverage, skewness
@@ -112,7 +112,7 @@ class EstimatorBands(MultiplierBands):
             stated = 1 / (1 / free + 1 / linear.dof)
             dof = np.maximum(np.minimum(dof, screened.scatter(stated)), 1.0)
         curves = self._curves(linear, screened)
-        profile = None if linear.profile is None else Profile(screened.scatter(linear.profile.table))
+        profile = linear.profile and linear.profile.with_table(screened.scatter(linear.profile.table))
         if profile is not None and linear.model_share is not None and self.clusters is None:
             share = screened.scatter(linear.model_share)
             blend = np.sqrt(share * profile.std_error**2 + (1 - share) * std_error**2)

@@ -121,7 +121,7 @@ class MultiplierBands(BandMethod):
         kept = ("estimate", "std_error", "status", "dof", "details")
         measured = {name: value for name in kept if (value := getattr(members, name)) is not None}
         if (profile := members.profile) is not None:
-            measured |= {"profile": profile.table, "std_error": profile.floored(members.std_error)}
+            measured |= {profile.key: profile.table, "std_error": profile.floored(members.std_error)}
         measured["null"] = np.broadcast_to(block.constant("null"), usable.shape)
         measured["inflation"] = np.broadcast_to(members.inflation, usable.shape)
         count, resampled = supt.pool(np.sum, usable, families), None

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from xband.core import Fields, Floats, Ints, Profile
+from xband.core import Fields, Floats, Ints
 from xband.inference.errors import Errors, shared_normals
 from xband.inference.spectral.periodogram import Periodogram
 from xband.schemes.streams import Stream
@@ -222,7 +222,7 @@ class JointErrors(Errors):
             raised = np.where(
                 collinear & (raised > 0), np.fmax.reduce(np.where(collinear, raised, 1.0)), raised
             )
-            profile = Profile(profile.table.copy())
+            profile = profile.with_table(profile.table.copy())
             profile.std_error[collinear] = np.nan
         table = np.moveaxis(parts["stages"], 2, 0)
         stages = [(Stage(*table[:3]), parts["turn"]), (Stage(*table[3:]), parts["back"] * raised[..., None])]

@@ -165,7 +165,7 @@ class NoiseModel(ErrorModel):
         status[(status == Status.OK) & ~(parts["std_error"] > 0)] = Status.NO_VARIATION
         usable = status == Status.OK
         parts["loadings" if "loadings" in parts else "curves"][~usable] = 0.0
-        profile = Profile(described["profile"]) if "profile" in described else None
+        profile = Profile.among(described)
         if profile is not None and not self.estimator.profile_is_a_scale:
             parts["skew"][profile.given] = 0.0
         errors = Errors(

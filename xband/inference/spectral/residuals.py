@@ -148,9 +148,10 @@ def examine(screened: BlockFit, cells: Ints, reader: "Reader") -> Examined:
     linear, own_status = screened.influence()
     described: dict[str, Floats | None] = {
         "estimate": linear.estimate,
-        "profile": None if linear.profile is None else linear.profile.table,
         "details": screened.details()[:, screened.kept],
     }
+    if linear.profile is not None:
+        described[linear.profile.key] = linear.profile.table
     described["dof"] = None if linear.dof is None else np.broadcast_to(linear.dof, linear.estimate.shape)
     kinds = list(_kinds(linear, own_status, kept, reader))
     status[:, screened.kept] = own_status
