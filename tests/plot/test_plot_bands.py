@@ -41,7 +41,7 @@ def test_dots_lie_on_the_chosen_cells(warming, stipple):
     p_value = {"band": warming.p_adjusted, "fdr": xb.fdr(warming), "pointwise": warming.p_value}[stipple]
     ax = plot(warming.transpose("lon", "lat").isel(lat=[3, 1, 0, 2, 5, 4]).chunk(), stipple=stipple)
     assert dots(ax) == places(p_value <= 0.05)
-    assert ax.get_xlabel() == "lon [degrees_east]"
+    assert ax.get_xlabel() == "lon [°E]"
 
 
 def test_no_stipple(warming):

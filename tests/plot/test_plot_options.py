@@ -219,3 +219,70 @@ def test_a_map_on_a_projection():
     assert_allclose(grid.axs[0, 0].get_xlim(), (-15, 15), atol=2)
     with pytest.raises(ValueError, match="transform="):
         plot(trends.rename(lat="j", lon="i"), projection=crs.Robinson())
+
+
+def test_stations_are_mapped_if_they_are_many_or_on_request():
+    stations = band(station=[f"s{i}" for i in range(100)])
+    stations = stations.assign_coords(
+        lon=("station", np.arange(100.0)), lat=("station", np.arange(100.0) / 2)
+    )
+    places = np.column_stack([stations.lon, stations.lat])
+    discs, dots = plot(stations).collections
+    assert_allclose(discs.get_offsets(), places)
+    assert_allclose(discs.get_array(), stations.estimate)
+    assert_allclose(dots.get_offsets(), places[stations.significant])
+    few = stations.isel(station=slice(3))
+    assert rows(plot(few, figsize=(4, 3))) == ["s0", "s1", "s2"]
+    assert_allclose(plot(few, x="lon", y="lat", figsize=(4, 3)).collections[0].get_offsets(), places[:3])
+
+
+def test_a_profile_runs_down_the_page():
+    profile = band(depth=[10, 20, 50])
+    profile.depth.attrs["positive"] = "down"
+    ax = plot(profile, y="depth")
+    assert_allclose(ax.lines[0].get_xydata(), [[2, 10], [3, 20], [4, 50]])
+    assert ax.collections[0].get_paths()[0].vertices[:, 0].max() == 8
+    assert (ax.get_xlabel(), ax.get_ylim()) == ("smoothed deaths", (50, 10))
+
+
+@pytest.mark.parametrize(
+    ("units", "printed"),
+    [
+        ("degree_C (10 year)-1", "°C per decade"),
+        ("degC2 year", "°C² year"),
+        ("(mm/day) year-1", "mm/day per year"),
+        ("kg m-2 s-1", "kg m⁻² s⁻¹"),
+        ("degF (10)-1", "°F"),
+        ("ppm CO2", "ppm CO2"),
+        ("1e-3", "1e-3"),
+    ],
+)
+def test_units_are_typeset(units, printed):
+    curve = band("air_temperature", x=[1, 2])
+    curve.estimate.attrs["units"] = units
+    assert plot(curve).get_ylabel() == f"air temperature [{printed}]"
+
+
+@pytest.mark.parametrize("form", ["intervals", "wide map", "tall map"])
+def test_long_labels_stay_on_the_page(form):
+    title = "trend of extended reconstructed sea surface temperature"
+    if form == "intervals":
+        ax = plot(band(title, state=["New York (not including New York City)", "Ohio"]))
+    else:
+        grid = band(title, lat=[30, 40], lon=[0, 60 if form == "wide map" else 15])
+        ax = plot(grid, projection=pytest.importorskip("cartopy.crs").PlateCarree())
+    ax.figure.canvas.draw()
+    drawn, page = ax.figure.get_tightbbox(), ax.figure.bbox_inches
+    assert page.contains(*drawn.min)
+    assert page.contains(*drawn.max)
+
+
+def test_a_table_to_significant_digits():
+    estimate = xr.DataArray([1.234e-9, 0.5, 12345.0, np.nan], dims="estimand")
+    limits = xr.Dataset({"estimate": estimate, "lower": -0.0 * estimate, "upper": estimate * np.inf})
+    table = limits.assign_coords(gev_shape=0.1).xband.table(digits=3)
+    assert list(table.text) == ["1.23e-09 (0.00, inf)", "0.500 (0.00, inf)", "12300 (0.00, inf)", ""]
+    assert_allclose(table.estimate, [1.23e-9, 0.5, 12300, np.nan])
+    assert "gev_shape" not in table
+    with pytest.raises(ValueError, match="one of them"):
+        limits.xband.table(decimals=1, digits=1)

@@ -10,9 +10,10 @@ from xband.validation import check_count
 
 _LIMITS = ("estimate", "lower", "upper", "pointwise_lower", "pointwise_upper")
 _TESTS = ("p_value", "p_adjusted", "significant")
+_OF_THE_FIT = ("curve_", "noise_", "gev_", "gpd_")  # coordinates that label nothing
 
 
-def table(result: xr.Dataset, *, decimals: int | None = None) -> pd.DataFrame:
+def table(result: xr.Dataset, *, decimals: int | None = None, digits: int | None = None) -> pd.DataFrame:
     """A band as a tidy DataFrame, with a row for each estimate.
 
     Parameters
@@ -22,6 +23,8 @@ def table(result: xr.Dataset, *, decimals: int | None = None) -> pd.DataFrame:
     decimals
         Rounds the estimates and limits, and adds the column ``text``, such as "0.89 (0.84, 0.93)": the
         estimate with its simultaneous limits.
+    digits
+        The same, to this many significant digits, for values that are very small or differ in size.
 
     Returns
     -------
@@ -32,7 +35,7 @@ def table(result: xr.Dataset, *, decimals: int | None = None) -> pd.DataFrame:
     Raises
     ------
     TypeError, ValueError
-        If ``result`` is not a band.
+        If ``result`` is not a band, or both ``decimals`` and ``digits`` are given.
 
     Examples
     --------
@@ -42,12 +45,14 @@ def table(result: xr.Dataset, *, decimals: int | None = None) -> pd.DataFrame:
     0      ban      0.89   0.84   0.93  0.89 (0.84, 0.93)
     """
     check_result(result, "table", *_LIMITS[:3])
+    if decimals is not None and digits is not None:
+        raise ValueError("decimals and digits are two ways to round. Pass one of them.")
     dims = result["estimate"].dims
     labels = [
         name
         for name, coordinate in result["estimate"].coords.items()
         if name not in dims
-        and not str(name).startswith(("curve_", "noise_"))
+        and not str(name).startswith(_OF_THE_FIT)
         and not {"grid_mapping_name", "crs_wkt"} & coordinate.attrs.keys()
     ]
     limits = [name for name in _LIMITS if name in result]
@@ -65,11 +70,21 @@ def table(result: xr.Dataset, *, decimals: int | None = None) -> pd.DataFrame:
         del rows["units"]
     if "status" in rows:
         rows["status"] = rows["status"].map({status.value: status.name.lower() for status in Status})
-    if decimals is not None:
-        check_count("decimals", decimals, least=0)
-        rows[limits] = rows[limits].round(decimals) + 0.0  # which leaves no negative zero
-        template = "{0:.{3}f} ({1:.{3}f}, {2:.{3}f})"
-        texts = [template.format(*row, decimals) for row in rows[limits[:3]].to_numpy()]
-        rows["text"] = np.where(rows["estimate"].notna(), texts, "")
+    if decimals is not None or digits is not None:
+        if digits is None:
+            check_count("decimals", decimals, least=0)
+            texts = rows[limits].map(lambda value: f"{value:z.{decimals}f}")
+        else:
+            check_count("digits", digits)
+            texts = rows[limits].map(_to_digits, digits=digits)
+        rows[limits] = texts.astype(float)
+        with_limits = texts["estimate"] + " (" + texts["lower"] + ", " + texts["upper"] + ")"
+        rows["text"] = np.where(rows["estimate"].notna(), with_limits, "")
     rows.attrs = dict(result.attrs)
     return rows
+
+
+def _to_digits(value: float, digits: int) -> str:
+    """With its trailing zeros, as 0.500, and without a power of ten below a million."""
+    text = f"{value:z#.{digits}g}".replace(".e", "e").removesuffix(".")
+    return f"{float(text):.0f}" if "e+" in text and abs(value) < 1e6 else text

@@ -13,7 +13,7 @@ from xband.labels.tables import Input
 from xband.plot.axes import is_ordered
 from xband.plot.bands import form_of, plot_curves, plot_estimands, with_marks, without_nuisance
 from xband.plot.distributions import ABSCISSA, plot_distribution
-from xband.plot.maps import plot_map
+from xband.plot.maps import has_stations, plot_map
 from xband.plot.models import as_prediction, plot_jackknife, plot_prediction
 from xband.plot.observed import as_labelled
 from xband.plot.panels import GRID_OPTIONS, Picture, in_panels, on_axes
@@ -39,8 +39,9 @@ def plot(
     """Draw a result in the form that suits it.
 
     A band along numbers or dates is a shaded curve, one along names is a set of intervals, and one on a grid
-    is a stippled map. Distribution bands, jackknives and predictions have their own pictures. Ratios get a
-    log scale. An open limit runs to the edge, where an arrow marks it.
+    is a stippled map, as is one of many stations with a longitude and a latitude. Distribution bands,
+    jackknives and predictions have their own pictures. Ratios get a log scale. An open limit runs to the
+    edge, where an arrow marks it.
 
     Parameters
     ----------
@@ -66,11 +67,11 @@ def plot(
     **kwargs
         ``xscale``, ``yscale``, ``xlim``, ``ylim``, ``figsize`` and ``subplot_kws`` are as in xarray.
         For a band, ``kind`` ("curve", "estimands" or "map") chooses the form, and ``x`` and ``y`` name the
-        coordinates of the axes. ``nuisance=True`` keeps the intercept, harmonics and splines among the
-        ratios of a regression. ``covariate`` is that of return levels, along which ``data`` is moved to
-        their climate. For draws, ``level`` (0.95) and ``simultaneous`` (False) set the limits, and ``curve``
-        adds the band of the same prediction without noise. The rest go to the line, the markers or xarray's
-        ``pcolormesh``.
+        coordinates of the axes; ``y`` alone makes a curve a vertical profile. ``nuisance=True`` keeps the
+        intercept, harmonics and splines among the ratios of a regression. ``covariate`` is that of return
+        levels, along which ``data`` is moved to their climate. For draws, ``level`` (0.95) and
+        ``simultaneous`` (False) set the limits, and ``curve`` adds the band of the same prediction without
+        noise. The rest go to the line, the markers or xarray's ``pcolormesh``.
 
     Returns
     -------
@@ -106,6 +107,10 @@ def plot(
     if options and not panels:
         raise ValueError(f"{', '.join(options)} arranges panels. Pass col= or row= too, or use figsize=.")
     style = {name: value for name, value in kwargs.items() if value is not None} | _taken(roles, "hue")
+    if projection is not None and has_stations(
+        result, [d for d in result["estimate"].dims if d not in panels.values()]
+    ):
+        style.setdefault("kind", "map")
     picture = _picture(result, list(panels.values()), data is not None, stipple, style)
     if projection is not None and picture.form != "map":
         raise ValueError(f"projection is for maps, and this picture shows {picture.form}. Leave it out.")
@@ -175,12 +180,13 @@ def _picture(
     if form == "estimands":
         return Picture(result, form, plot_estimands, style, math.prod(result.sizes[dim] for dim in dims))
     names = max((result.sizes[dim] for dim in dims if not is_ordered(result[dim])), default=0)
-    return Picture(result, form, plot_map, style, names)
+    return Picture(result, form, plot_map, style, names if len(dims) == 2 else 0)
 
 
 def _refuse_data(refused: bool, form: str) -> None:
     if refused:
         raise ValueError(
             f"data is drawn on curves, and this picture is {form}. Leave data out, or draw curves: select "
-            'one cell, or pass hue=, col= or kind="curve".'
+            'one cell, or pass hue=, col= or kind="curve". For the line of a trend or a regression, plot '
+            "xb.predict(xb.bootstrap(data, statistic), statistic, times)."
         )

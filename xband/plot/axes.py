@@ -1,5 +1,6 @@
 """Axes: their scales and ticks, and limits that run off their edge."""
 
+import calendar
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any
 
@@ -17,15 +18,16 @@ MOST_SERIES = 10  # as many as matplotlib has colours
 MOST_NAMES = 80
 MOST_ARROWS = 12
 SMALLEST_FONT = 3.5
+ABOVE = "above the axes"  # marks a legend that a title has to clear
 
 
 def height_for(names: int) -> float:
     """Inches in which so many names can be read, one above the other."""
-    return 1.3 + 0.17 * min(names, MOST_NAMES)
+    return 1.3 + 0.17 * min(names, MOST_NAMES) + 0.13 * min(names, 8)
 
 
 def axes_for(
-    ax: "Axes | None", names: int = 0, figsize: tuple[float, float] | None = None, **subplot: Any
+    ax: "Axes | None", height: float | None = None, figsize: tuple[float, float] | None = None, **subplot: Any
 ) -> "Axes":
     """``ax``, or the current axes. An empty figure is laid out so that no label or legend is cut off."""
     if ax is not None:
@@ -37,8 +39,8 @@ def axes_for(
         return figure.gca()
     if figure.get_layout_engine() is None:
         figure.set_layout_engine("tight")  # "constrained" would clash with a later tight_layout()
-    if figsize is None and list(figure.get_size_inches()) == list(plt.rcParams["figure.figsize"]):
-        figure.set_figheight(max(figure.get_figheight(), height_for(names)))
+    if height and figsize is None and list(figure.get_size_inches()) == list(plt.rcParams["figure.figsize"]):
+        figure.set_figheight(height)
     return figure.add_subplot(**subplot)
 
 
@@ -85,7 +87,10 @@ def add_legend(ax: "Axes", above: bool = False) -> None:
         beside: dict[str, Any] = {"loc": "upper left", "bbox_to_anchor": (1, 1), "ncols": -(-count // 28)}
         ax.legend(fontsize="xx-small", frameon=False, **beside)
     elif count and above:
-        ax.legend(fontsize="small", frameon=False, loc="lower left", bbox_to_anchor=(0, 1), ncols=2)
+        # It ends where the axes do, and so may reach over the names on their left.
+        columns = 2 if ax.bbox.width > 4 * ax.figure.dpi else 1
+        ax.legend(fontsize="small", frameon=False, loc="lower right", bbox_to_anchor=(1, 1), ncols=columns)
+        ax.get_legend().set_gid(ABOVE)  # type: ignore[union-attr]
     elif count:
         ax.legend(fontsize="small", frameon=False)
 
@@ -141,17 +146,27 @@ def _arrows(ax: "Axes", name: str, places: np.ndarray, end: int, colour: Any) ->
 
 
 def shade(
-    ax: "Axes", x: np.ndarray, limits: Floats, colour: Any, unseen: Sequence[float] = (), **style: Any
+    ax: "Axes",
+    at: np.ndarray,
+    limits: Floats,
+    colour: Any,
+    name: str = "y",
+    unseen: Sequence[float] = (),
+    **style: Any,
 ) -> None:
-    """A band between (2, n) limits. Arrows mark open ones. Those that are ``unseen`` leave the view alone."""
-    is_open = _is_open(ax, "y", limits)
+    """A band between (2, n) limits on the axis ``name``. Arrows mark open ones.
+
+    Limits that are ``unseen`` leave the view alone.
+    """
+    is_open = _is_open(ax, name, limits)
     seen = np.where(is_open | np.isin(limits, unseen), np.nan, limits)
-    band = ax.fill_between(x, *seen, color=colour, linewidth=0, **style)
-    _hold(ax, "y", seen.ravel())
-    band.set_data(x, *limits)
-    _keep_to_view(ax, "y", limits, lambda ends: band.set_data(x, *ends))
+    fill: Any = ax.fill_between if name == "y" else ax.fill_betweenx
+    band = fill(at, *seen, color=colour, linewidth=0, **style)
+    _hold(ax, name, seen.ravel())
+    band.set_data(at, *limits)
+    _keep_to_view(ax, name, limits, lambda ends: band.set_data(at, *ends))
     for end, own in enumerate(is_open):
-        _arrows(ax, "y", x[own][:: max(1, -(-own.sum() // MOST_ARROWS))], end, colour)
+        _arrows(ax, name, at[own][:: max(1, -(-own.sum() // MOST_ARROWS))], end, colour)
 
 
 def bars(ax: "Axes", rows: Floats, limits: Floats, colour: Any, **style: Any) -> None:
@@ -193,7 +208,11 @@ def _day_numbers(dates: Any) -> Floats:
 
 def label_axis(axis: "Axis", coordinate: xr.DataArray) -> None:
     axis.set_label_text(f"{coordinate.name} [days]" if coordinate.dtype.kind == "m" else title_of(coordinate))
-    if coordinate.dtype.kind == "M":
+    if coordinate.attrs.get("positive") == "down" and axis is axis.axes.yaxis:  # depth or pressure
+        axis.set_inverted(True)
+    if coordinate.name == "month" and coordinate.dtype.kind == "i" and coordinate.isin(range(1, 13)).all():
+        axis.set_ticks(coordinate.values, [calendar.month_abbr[month][0] for month in coordinate.values])
+    elif coordinate.dtype.kind == "M":
         from matplotlib.dates import AutoDateLocator, ConciseDateFormatter
 
         locator = AutoDateLocator(minticks=3, maxticks=9)

@@ -11,11 +11,13 @@ from xband.core import Floats
 from xband.labels.results import check_result, joint_dims
 from xband.plot import axes
 from xband.plot.axes import MOST_NAMES, MOST_SERIES, drawable, is_ordered
+from xband.plot.maps import has_stations
 from xband.plot.observed import Data, draw_observed
 from xband.plot.wording import (
     band_name,
     is_ratio,
     label_at,
+    names_estimand,
     null_of,
     percent,
     quantity_of,
@@ -43,12 +45,16 @@ def form_of(result: xr.Dataset, dims: list[Hashable], kind: str | None, kwargs: 
         )
     if kind == "map" and "hue" in kwargs:
         raise ValueError("The colours of a map show its estimates. Use col= in place of hue=.")
+    unasked = kind is None and not {"x", "y", "hue"} & kwargs.keys()
+    asked = kind == "map" or {"x", "y"} <= kwargs.keys()
+    if has_stations(result, dims) and (asked or (unasked and result.sizes[dims[0]] > MOST_NAMES)):
+        return "map"
     dims = [dim for dim in dims if dim != kwargs.get("hue")]
     if (kind == "map" and len(dims) < 2) or (kind == "curve" and not dims):
         raise ValueError(f"kind={kind!r} needs more dimensions than the result's {dims}. Leave kind out.")
     ordered = [dim for dim in dims if _runs_in_order(result, dim)]
     if kind or len(dims) < 2:
-        return kind or ("curve" if ordered or "x" in kwargs else "estimands")
+        return kind or ("curve" if ordered or {"x", "y"} & kwargs.keys() else "estimands")
     names = [dim for dim in dims if dim in _SERIES or not is_ordered(result[dim])]
     if len(names) == 1 and result.sizes[names[0]] <= MOST_SERIES and ordered and "y" not in kwargs:
         return "curve"
@@ -120,6 +126,7 @@ def plot_curves(
     shadings: Sequence[Shading] | None = None,
     *,
     x: Hashable | None = None,
+    y: Hashable | None = None,
     hue: Hashable | None = None,
     data: Data | None = None,
     covariate: Any = None,
@@ -127,12 +134,19 @@ def plot_curves(
     yscale: str | None = None,
     **style: Any,
 ) -> None:
-    """A line for each series, within the result's own band or else within ``shadings``."""
+    """A line for each series, within the result's own band or else within ``shadings``.
+
+    With ``y`` it is a profile: that coordinate runs upward, and the estimates across.
+    """
+    if y is not None and (x is not None or data is not None):
+        raise ValueError(f"y={y!r} draws a vertical profile, which takes neither x nor data. Leave y out.")
+    order, x = (1, x) if y is None else (-1, y)
+    along, across = ("x", "y")[::order]
     dims = [dim for dim in result["estimate"].dims if dim != hue]
     if x is None:
         x = max(dims, key=lambda dim: (_runs_in_order(result, dim), result.sizes[dim]))
     if (x not in result.coords and x not in dims) or result[x].ndim != 1 or result[x].dims == (hue,):
-        raise ValueError(f"x={x!r} is not a coordinate along one dimension; choose from {dims}.")
+        raise ValueError(f"{along}={x!r} is not a coordinate along one dimension; choose from {dims}.")
     others = [dim for dim in result["estimate"].dims if dim not in result[x].dims]
     result = result.assign_coords({dim: result[dim] for dim in others})
     positions = [dict.fromkeys(others, i) for i in range(result.sizes[others[0]] if others else 1)]
@@ -144,7 +158,7 @@ def plot_curves(
         is_ratio(result),
         result.attrs.get("statistic") == "spectrum" and not (result["estimate"] < 0).any(),
     )
-    log_x, log_y = x == "return_period" or spectrum, ratio or spectrum
+    log_x, log_y = (x == "return_period" or spectrum, ratio or spectrum)[::order]
     axes.set_scales(ax, xscale or ("log" if log_x else None), yscale or ("log" if log_y else None))
 
     def one(whole: xr.Dataset, position: dict[Hashable, int]) -> xr.Dataset:
@@ -155,23 +169,24 @@ def plot_curves(
     for curve, position, colour in zip(curves, positions, axes.series_colours(len(curves)), strict=True):
         own: dict[str, Any] = {"label": label_at(result, position) or "estimate"}
         own |= {} if colour is None else {"color": colour}
-        (line,) = ax.plot(drawable(curve[x]), curve["estimate"].values, **own | style)
+        (line,) = ax.plot(*(drawable(curve[x]), curve["estimate"].values)[::order], **own | style)
         colours.append(line.get_color())
         for whole, label, alpha, prefix in shadings:
             band, name = one(whole, position), label if curve is curves[-1] else None
             alpha *= min(1, 4 / len(curves))  # so that many bands do not hide each other
-            axes.shade(ax, drawable(band[x]), _limits(band, prefix), colours[-1], alpha=alpha, label=name)
-        if "red_noise" in curve:
+            axes.shade(
+                ax, drawable(band[x]), _limits(band, prefix), colours[-1], across, alpha=alpha, label=name
+            )
+        if "red_noise" in curve and y is None:
             _add_red_noise(curve, ax, x, colours[-1] if others else "C3", named=curve is curves[-1])
-    if data is not None:
-        draw_observed(ax, data, curves, colours, x, covariate)
+    has_right_axis = data is not None and draw_observed(ax, data, curves, colours, x, covariate) is not ax
     if (null := null_of(result)) is not None:
-        axes.mark_null(ax, "y", null, in_view=ratio)
+        axes.mark_null(ax, across, null, in_view=ratio)
     in_years = {"units": "years"} if x == "return_period" else {}
-    axes.label_axis(ax.xaxis, result[x].assign_attrs(in_years | result[x].attrs))
-    ax.set(ylabel=quantity_of(result), xmargin=0 if data is None else 0.015)
+    axes.label_axis(getattr(ax, f"{along}axis"), result[x].assign_attrs(in_years | result[x].attrs))
+    ax.set(**{f"{across}label": quantity_of(result), f"{along}margin": 0 if data is None else 0.015})
     axes.plain_log_ticks(ax.xaxis, ax.yaxis)
-    axes.add_legend(ax)
+    axes.add_legend(ax, above=has_right_axis)  # inside, it would not avoid the points of that axis
 
 
 def _add_red_noise(spectrum: xr.Dataset, ax: "Axes", x: Hashable, colour: Any, named: bool) -> None:
@@ -207,22 +222,30 @@ def plot_estimands(
         estimates = part["estimate"].values.ravel()
         rows = np.arange(len(estimates)) + 0.6 * ((i + 0.5) / len(positions) - 0.5)
         name = label_at(result, position) or band_name(result)
-        axes.bars(ax, rows, _limits(part), colour, linewidth=1.2, label=name)
+        size = float(np.clip(MOST_NAMES / len(rows), 0.35, 1))  # so that many rows stay apart
+        axes.bars(ax, rows, _limits(part), colour, linewidth=1.2 * size, label=name)
         if hue is None and _has_pointwise(part):
             axes.bars(
-                ax, rows, _limits(part, "pointwise_"), colour, linewidth=3.5, label="pointwise interval"
+                ax,
+                rows,
+                _limits(part, "pointwise_"),
+                colour,
+                linewidth=3.5 * size,
+                label="pointwise interval",
             )
-        filled = part["marked"].values.ravel() | (meaning is None)
+        untested = meaning is None or ("p_value" in part and bool(part["p_value"].isnull().all()))
+        filled = part["marked"].values.ravel() | untested
         for chosen, face, label in ((filled, colour, meaning if unnamed else None), (~filled, "white", None)):
             if chosen.any():
                 marker: dict[str, Any] = {"marker": "o", "linestyle": "", "markerfacecolor": face}
-                marker |= {"color": colour, "label": label}
+                marker |= {"color": colour, "label": label, "markersize": 6 * size, "markeredgewidth": size}
                 ax.plot(estimates[chosen], rows[chosen], **marker | style)
         unnamed = unnamed and not filled.any()
     if (null := null_of(result)) is not None:
         least, most = ax.get_xlim()
         axes.mark_null(ax, "x", null, in_view=ratio or most - least > 0.1 * abs(null - (least + most) / 2))
     axes.name_ticks(ax.yaxis, _row_names(part))
+    ax.tick_params(axis="y", length=0)
     ax.set(xlabel=quantity_of(result), ylim=(len(rows) - 0.5, -0.5))
     axes.plain_log_ticks(ax.xaxis)
     axes.add_legend(ax, above=True)
@@ -234,8 +257,7 @@ def plot_estimands(
 def _row_names(result: xr.Dataset) -> list[str]:
     """With their units, where those differ."""
     estimate = result["estimate"]
-    only = str(result["estimand"].values).replace("of_means", "") if "estimand" in result.coords else ""
-    only = "" if quantity_of(result).startswith(only.replace("_", " ")) else only  # the axis says it already
+    only = "" if names_estimand(result) else str(result["estimand"].values)
     units = result.coords.get("units", xr.DataArray(""))
     units = units if len(set(units.values.flat)) > 1 else xr.DataArray("")
     each = units.variable.set_dims(estimate.sizes).values

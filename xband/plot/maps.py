@@ -1,4 +1,4 @@
-"""A stippled map, on plain axes or on a cartopy projection."""
+"""A stippled map of a grid or of stations, on plain axes or on a cartopy projection."""
 
 from collections.abc import Hashable
 from typing import TYPE_CHECKING, Any
@@ -7,13 +7,14 @@ import numpy as np
 import xarray as xr
 
 from xband.plot.axes import drawable, is_ordered, label_axis, plain_log_ticks
-from xband.plot.wording import is_geographic, is_ratio, null_of, quantity_of
+from xband.plot.wording import is_geographic, is_ratio, null_of, quantity_of, wrapped
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
 # Beyond this, a dot for each cell would be a smudge, and regions are hatched with dots instead.
 MOST_DOTTED_CELLS = 12_000
+MISSING = "0.85"  # a grey, since white is the colour of no effect
 
 
 def plot_map(
@@ -30,20 +31,27 @@ def plot_map(
     style, projected = with_colour_scale(result, style), hasattr(ax, "projection")
     if projected and "transform" not in style:
         style["transform"] = _degrees(result[x], result[y])
-    if style.get("add_colorbar", True):
-        if projected and not {"cbar_kwargs", "cbar_ax"} & style.keys():
-            style["cbar_ax"] = ax.inset_axes((1.03, 0, 0.03, 1))  # as high as the map, whose shape is fixed
-        style["cbar_kwargs"] = {"label": quantity_of(result)} | style.get("cbar_kwargs", {})
+    wants_bar = style.pop("add_colorbar", True)
+    bar = {"extend": style.get("extend"), "cax": style.pop("cbar_ax", None)} | style.pop("cbar_kwargs", {})
 
     # matplotlib would leave an infinite estimate blank, and a ratio of zero.
     field = result["estimate"].reset_coords(drop=True).clip(1e-30 if is_ratio(result) else -1e30, 1e30)
-    mesh = field.assign_coords(_x=across, _y=up).plot.pcolormesh(
-        x="_x", y="_y", ax=ax, add_labels=False, **style
-    )
-    if mesh.colorbar is not None:
-        plain_log_ticks(mesh.colorbar.long_axis)
+    placed = field.assign_coords(_x=across, _y=up)
+    style |= {"x": "_x", "y": "_y", "ax": ax, "add_labels": False, "add_colorbar": False}
+    if field.ndim == 1:
+        discs: Any = {
+            "s": 6 * _dot_area(field.size),
+            "edgecolors": "0.5",
+            "linewidths": 0.3,
+            "add_title": False,
+        }
+        mesh: Any = placed.to_dataset().plot.scatter(hue="estimate", **discs | style)
+    else:
+        mesh = placed.plot.pcolormesh(**style)
+        if field.isnull().any():
+            ax.set_facecolor(MISSING)
     if projected:
-        _graticule(ax, labelled=mesh.colorbar is not None)
+        _graticule(ax, labelled=wants_bar)
     else:
         label_axis(ax.xaxis, result[x])
         label_axis(ax.yaxis, result[y])
@@ -52,6 +60,36 @@ def plot_map(
         marked = result["marked"].transpose(*field.dims)
         _stipple(ax, marked, dark, across, up, {k: style[k] for k in style.keys() & {"transform"}})
         ax.set_title(f"dots: {meaning}" + ("" if marked.any() else " (none)"), fontsize="medium")
+    if wants_bar:
+        if projected and bar.keys() == {"extend", "cax"} and bar["cax"] is None:
+            bar |= _along_the_map(ax)
+        add_colour_bar(mesh, [ax], quantity_of(result), **bar)
+
+
+def has_stations(result: xr.Dataset, dims: list[Hashable]) -> bool:
+    """Whether the one dimension is of places, each with a longitude and a latitude."""
+    along = [result[name] for name in result.coords if len(dims) == 1 and result[name].dims == tuple(dims)]
+    return all(any(is_geographic(each, what) for each in along) for what in ("longitude", "latitude"))
+
+
+def _along_the_map(ax: "Axes") -> dict[str, Any]:
+    """A colour bar as long as a side of a map whose shape is fixed: the bottom, if it is wide."""
+    if (shape := ax.get_data_ratio()) > 0.5:
+        return {"cax": ax.inset_axes((1.03, 0, 0.03, 1))}
+    return {"cax": ax.inset_axes((0.1, -0.085 / shape, 0.8, 0.025 / shape)), "orientation": "horizontal"}
+
+
+def add_colour_bar(mesh: Any, beside: list["Axes"], title: str, **options: Any) -> Any:
+    """With a title that is no longer than the bar."""
+    bar = mesh.figure.colorbar(mesh, ax=beside if len(beside) > 1 else beside[0], **options)
+    plain_log_ticks(bar.long_axis)
+    if "label" not in options:
+        for ax in beside:
+            ax.apply_aspect()
+        box = beside[0].bbox.union([ax.bbox for ax in beside])
+        length = box.height if bar.orientation == "vertical" else box.width
+        bar.set_label(wrapped(title, length / mesh.figure.dpi))
+    return bar
 
 
 def _degrees(x: xr.DataArray, y: xr.DataArray) -> Any:
@@ -136,6 +174,10 @@ def _colours(least: float, most: float, null: float | None, centre: float | None
     return {"cmap": "OrRd" if most > null else "PuBu_r", "vmin": min(least, null), "vmax": max(most, null)}
 
 
+def _dot_area(cells: int) -> float:
+    return float(np.clip(3000 / cells, 0.5, 12))
+
+
 def _stipple(
     ax: "Axes",
     marked: xr.DataArray,
@@ -149,10 +191,10 @@ def _stipple(
     if not chosen.any():
         return
     view = ax.get_xlim(), ax.get_ylim()
-    if marked.size > MOST_DOTTED_CELLS:
+    if marked.ndim == 2 and marked.size > MOST_DOTTED_CELLS:
         ax.contourf(x, y, chosen.astype(float), levels=[0.5, 1.5], colors="none", hatches=["..."], **style)
     else:
-        area = float(np.clip(4000 / marked.size, 0.5, 16))
+        area = _dot_area(marked.size)
         ax.scatter(
             x[chosen], y[chosen], s=area, c=np.where(dark[chosen], "white", "black"), linewidths=0, **style
         )

@@ -11,8 +11,8 @@ from xband.api.interval import interval
 from xband.labels.results import is_changed
 from xband.plot.axes import set_scales
 from xband.plot.bands import Shading, plot_curves
-from xband.plot.observed import Data, selected
-from xband.plot.wording import percent, title_of, with_plain_labels
+from xband.plot.observed import Data, selected, title_of_observed
+from xband.plot.wording import percent, with_plain_labels
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -56,8 +56,8 @@ def plot_prediction(
         data = result["fitted_data"].rename(None)
     own = result[["estimate"]].assign_attrs(kind="prediction")
     plot_curves(own, ax, shadings, hue=hue, data=data, **({} if hue else {"label": "fit"}) | kwargs)
-    if isinstance(data, xr.DataArray) and data.name is not None:
-        ax.set_ylabel(title_of(data))
+    if data is not None and "series" not in own.dims and (title := title_of_observed(data, own)):
+        ax.set_ylabel(title)
 
 
 def _paths(result: xr.Dataset, curve: xr.Dataset | None) -> dict[str, xr.Dataset]:

@@ -69,20 +69,24 @@ def _is_about(title: str, variable: xr.DataArray) -> bool:
     return bool(re.search(rf"\b(of|smoothed) {name}($|,| per )", title))
 
 
+def _name_in(data: xr.Dataset, result: xr.Dataset) -> Hashable:
+    """Of the variable that the result is about."""
+    names = [name for name in analysed_names(data, data.dims) if name not in result.coords]
+    said = (scalar_labels(result).get("series"), result.attrs.get("response"))
+    title = str(result["estimate"].attrs.get("long_name"))
+    found = (
+        [name for name in names if name in said] or [n for n in names if _is_about(title, data[n])] or names
+    )
+    if len(found) != 1:
+        raise ValueError(
+            f"data has the variables {names}. Pass the one to draw, with the columns that label it."
+        )
+    return found[0]
+
+
 def _variable(data: Data, result: xr.Dataset) -> xr.DataArray:
-    """The one that the result is about."""
     if isinstance(data, xr.Dataset):
-        names = [name for name in analysed_names(data, data.dims) if name not in result.coords]
-        said = (scalar_labels(result).get("series"), result.attrs.get("response"))
-        title = str(result["estimate"].attrs.get("long_name"))
-        found = [name for name in names if name in said] or [
-            name for name in names if _is_about(title, data[name])
-        ]
-        if len(found or names) != 1:
-            raise ValueError(
-                f"data has the variables {names}. Pass the one to draw, with the columns that label it."
-            )
-        data = data[(found or names)[0]]
+        data = data[_name_in(data, result)]
     if data.size > MOST_POINTS:
         raise ValueError(
             f"data has {data.size:,} values for one curve, and the limit is {MOST_POINTS:,}. Select or "
@@ -156,8 +160,8 @@ def _needs_own_axis(values: xr.DataArray, curve: xr.Dataset) -> bool:
 
 def draw_observed(
     ax: "Axes", data: Data, curves: list[xr.Dataset], colours: list[Any], x: Hashable, covariate: Any
-) -> None:
-    """Points for each curve. Where they are another quantity, they get an axis on the right."""
+) -> "Axes":
+    """Points for each curve, and their axes: a second one, on the right, if they are another quantity."""
     first, target = curves[0], ax
     for curve, colour in zip(curves, colours if len(curves) > 1 else ["0.15"], strict=True):
         own = selected(data, curve)  # type: ignore[type-var]
@@ -188,6 +192,13 @@ def draw_observed(
         target.plot(at, heights, label=label, rasterized=len(heights) > 5000, **style)
         if target is not ax and label:
             ax.plot(at[:0], heights[:0], label="data (right axis)", **style)
+    return target
+
+
+def title_of_observed(data: Data, result: xr.Dataset) -> str | None:
+    """The name and units of the variable that a result is about, if it has a name."""
+    variable = data if isinstance(data, xr.DataArray) else data[_name_in(data, result)]
+    return None if variable.name is None else title_of(variable)
 
 
 def _right_axis(ax: "Axes", title: str) -> "Axes":

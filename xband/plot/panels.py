@@ -6,9 +6,9 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 import xarray as xr
 
-from xband.plot.axes import axes_for, height_for, plain_log_ticks
-from xband.plot.maps import with_colour_scale
-from xband.plot.wording import quantity_of, selection_of
+from xband.plot.axes import ABOVE, axes_for, height_for
+from xband.plot.maps import add_colour_bar, with_colour_scale
+from xband.plot.wording import names_estimand, quantity_of, selection_of
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -30,25 +30,31 @@ class Picture(NamedTuple):
 
 def on_axes(picture: Picture, ax: "Axes | None", figsize: Any, subplot: dict[str, Any]) -> "Axes":
     """The title names the part of the result that was selected, while the axes show no other."""
-    ax = axes_for(ax, picture.names, figsize, **subplot)
+    few = picture.form != "estimands" and picture.names < 15
+    ax = axes_for(ax, None if few else height_for(picture.names), figsize, **subplot)
     was_empty, selection = not ax.has_data(), selection_of(picture.result)
     if (before := ax.get_title()) and before == ax.title.get_gid():
         ax.set_title("")
     picture.draw(picture.result, ax, **picture.style)
+    if "projection" in subplot and figsize is None:
+        _fit_to_maps(ax, 1, 1, margin=1.7)
     if was_empty and selection and not before:
         title = "\n".join(filter(None, [selection, ax.get_title()]))
         ax.set_title(title, fontsize="medium", loc="center", pad=_height_of_legend(ax)).set_gid(title)
     return ax
 
 
+def _fit_to_maps(ax: "Axes", rows: int, columns: int, margin: float) -> None:
+    """Cut the figure down to the height that wide maps need, plus a ``margin`` in inches."""
+    figure: Any = ax.figure
+    each = 0.85 * figure.get_figwidth() / columns * ax.get_data_ratio() + 0.3
+    figure.set_figheight(min(figure.get_figheight(), rows * each + margin))
+
+
 def _height_of_legend(ax: "Axes") -> float | None:
     """In points, if it stands above the axes."""
     legend = ax.get_legend()
-    if (
-        legend is None
-        or legend.get_bbox_to_anchor().y0 < ax.bbox.y1
-        or legend.get_bbox_to_anchor().x0 > ax.bbox.x0
-    ):
+    if legend is None or legend.get_gid() != ABOVE:
         return None
     return 8 + 72 * legend.get_window_extent().height / ax.figure.dpi
 
@@ -84,9 +90,7 @@ def in_panels(
     colour_bar = None
     if form == "map" and not apart:
         style = with_colour_scale(result, style)
-        colour_bar = {"label": quantity_of(result), "extend": style.get("extend")} | style.pop(
-            "cbar_kwargs", {}
-        )
+        colour_bar = {"extend": style.get("extend")} | style.pop("cbar_kwargs", {})
         colour_bar = colour_bar if style.get("add_colorbar", True) else None
         style["add_colorbar"] = False
     used = {ax: at for ax, at in zip(grid.axs.flat, grid.name_dicts.flat, strict=True) if at is not None}
@@ -94,12 +98,17 @@ def in_panels(
         ax.set_title("")
         ax.relim()  # an empty projection that was laid out has taken the globe as its limits
         draw(result.sel(labels), ax, **style)
+    first = next(iter(used))
+    if "projection" in subplot and figsize is None:
+        rows, columns = grid.axs.shape
+        _fit_to_maps(first, rows, columns, margin=0.5 + apart * rows)  # each then has its own colour bar
     if colour_bar is not None:
-        mesh = next(iter(used)).collections[0]
-        grid.cbar = grid.fig.colorbar(mesh, ax=list(grid.axs.flat), **colour_bar)
-        plain_log_ticks(grid.cbar.long_axis)
+        grid.cbar = add_colour_bar(
+            first.collections[0], list(grid.axs.flat), quantity_of(result), **colour_bar
+        )
     _say_once(grid, list(used))
-    grid.set_titles(maxchar=48, size="medium")
+    if [*panels.values()] != ["estimand"] or not all(names_estimand(result.sel(at)) for at in used.values()):
+        grid.set_titles(maxchar=48, size="medium")
     return grid
 
 

@@ -17,6 +17,16 @@ Labelled = TypeVar("Labelled", xr.Dataset, xr.DataArray)
 _RATIO = re.compile(r"(\w+[ _])?ratio( of .*)?|relative risk.*")
 _RATIO_OF_FAMILY = {"poisson": "rate ratio", "negative_binomial": "rate ratio", "binomial": "odds ratio"}
 _BY_PRODUCT = re.compile(r"units|multipliers?|(noise|curve)_.*")
+# How units are printed. The bare count of "K (10)-1" is in the name: "per 10 units of time".
+_TYPESET = {
+    r" ?\(\d+\)-1$": "",
+    r"\bdeg(?:rees?)?_?([CF])(?![a-z])": r"°\1",
+    r"\bdegrees?_(?:east|E)\b": "°E",
+    r"\bdegrees?_(?:north|N)\b": "°N",
+    r"^\(([^()]+)\) per ": r"\1 per ",
+}
+_POWER = re.compile(r"(?<![A-Za-z]O)(?<!\de)(?<=[A-Za-z)])-?\d(?= |$)")  # as in "m s-1", but not in "ppm CO2"
+_RAISED = str.maketrans("-0123456789", "⁻⁰¹²³⁴⁵⁶⁷⁸⁹")
 
 
 def with_plain_labels(data: Labelled) -> Labelled:
@@ -57,10 +67,12 @@ def scalar_labels(result: xr.Dataset) -> dict[Hashable, Any]:
 
 def selection_of(result: xr.Dataset) -> str:
     """Which part of a result this is. Other scalar numbers, which may be by-products, are left out."""
-    family = str(result.attrs.get("over", "")).split()
+    family, labels = str(result.attrs.get("over", "")).split(), scalar_labels(result)
+    if names_estimand(result):
+        labels.pop("estimand", None)
     return ", ".join(
         _equation(name, pd.Timestamp(label) if isinstance(label, np.datetime64) else label)
-        for name, label in scalar_labels(result).items()
+        for name, label in labels.items()
         if name in family
         or (isinstance(label, str) and (name != "estimand" or "units" in result.coords))
         or is_geographic(result[name], "longitude")
@@ -84,13 +96,24 @@ def units_of(array: xr.DataArray) -> str:
 
 
 def with_units(name: str, units: str) -> str:
-    return name if units in ("1", "") else f"{name} [{spoken(units)}]"
+    units = spoken(units)
+    for pattern, printed in _TYPESET.items():
+        units = re.sub(pattern, printed, units)
+    units = _POWER.sub(lambda power: power[0].translate(_RAISED), units)
+    return name if units in ("1", "") else f"{name} [{units}]"
+
+
+def wrapped(title: str, inches: float = 3.7) -> str:
+    """In lines of about this length. The units stay on one."""
+    words = re.sub(r"\[.*\]$", lambda units: units[0].replace(" ", "\0"), title.replace("\n", " "))
+    return textwrap.fill(words, max(24, int(13 * inches)), break_long_words=False).replace("\0", " ")
 
 
 def title_of(array: xr.DataArray) -> str:
-    name = array.attrs.get("long_name", str(array.name or "data").replace("_", " "))
+    name = str(array.attrs.get("long_name", array.name or "data"))
+    name = name if "$" in name else name.replace("_", " ")  # between dollars, that is a subscript
     own = array.name not in array.coords  # a coordinate does not have the units of the estimates
-    return textwrap.fill(with_units(str(name), units_of(array) if own else array.attrs.get("units", "")), 48)
+    return wrapped(with_units(name, units_of(array) if own else array.attrs.get("units", "")))
 
 
 def _estimand(result: xr.Dataset) -> str:
@@ -114,11 +137,18 @@ def quantity_of(result: xr.Dataset) -> str:
     return title_of(estimate.assign_attrs(long_name=name))
 
 
+def names_estimand(result: xr.Dataset) -> bool:
+    """Whether the title of the estimates' axis says which estimand this is."""
+    return quantity_of(result).startswith(_estimand(result).replace("of_means", "").replace("_", " "))
+
+
 def null_of(result: xr.Dataset) -> float | None:
     """The tested value, if it is one number that has a place in a figure."""
     null = result.attrs.get("null")
     if isinstance(null, float | int | np.number):
         return float(null) if np.isfinite(null) else None
+    if result.attrs.get("statistic") == "attribution" and _estimand(result) == "intensity_change":
+        return 0.0
     return (
         1.0 if _RATIO.fullmatch(_estimand(result)) and result.attrs.get("statistic") != "of_means" else None
     )
