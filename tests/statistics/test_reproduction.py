@@ -20,6 +20,12 @@ def held(band, truth):
     return ((band.lower <= truth) & (truth <= band.upper) | (band.status != 0)).all("time").sum()
 
 
+def width(band, truth):
+    """Pointwise, against an interval that knows the sampling distribution."""
+    ideal = 2 * 1.96 * np.log(band.estimate.where(band.estimate > 0) / truth).std("cell")
+    return (np.log(band.pointwise_upper / band.pointwise_lower) / ideal).median()
+
+
 @pytest.mark.parametrize("window", [1, 4, 7])
 def test_the_estimate_is_cases_over_infectiousness(window):
     cases = np.random.default_rng(0).poisson(40, 30)
@@ -41,16 +47,24 @@ def test_steady_growth_has_euler_and_lotkas_number_whatever_the_weekdays(week, w
     assert band.attrs["weekday"].startswith("removed")
 
 
-@pytest.mark.parametrize(
-    ("generation", "spreads", "noise"), [(FLU, True, "any"), (SLOWER, True, "any"), (FLU, False, "reporting")]
-)
-def test_the_band_holds_for_overdispersed_epidemics(generation, spreads, noise):
+@pytest.mark.parametrize(("generation", "spreads"), [(FLU, True), (SLOWER, True), (FLU, False)])
+def test_the_band_holds_for_overdispersed_epidemics(generation, spreads):
     cases, truth = epidemics(generation, np.random.default_rng(0), cells=600, spreads=spreads)
-    band = band_of(cases, generation, noise=noise)
+    band = band_of(cases, generation)
     assert (band.status == 0).mean() > 0.98  # a few die out
     assert_covers(held(band, truth), 600, 0.94)
-    ideal = 2 * 1.96 * np.log(band.estimate.where(band.estimate > 0) / truth).std("cell")
-    assert (np.log(band.pointwise_upper / band.pointwise_lower) / ideal).median() < 1.25
+    # One epidemic shows only in part that its noise is of reporting, and so cancels.
+    assert width(band, truth) < (1.25 if spreads else 1.4)
+
+
+@pytest.mark.parametrize("spreads", [True, False])
+def test_a_long_record_tells_reporting_from_transmission(spreads):
+    rng, days = np.random.default_rng(0), 700
+    cases, noise = np.full((days, 100), 1e6), rng.gamma(50, 1 / 50, (days, 100))
+    for day in range(len(FLU), days):
+        force = FLU[:0:-1] @ cases[day - len(FLU) + 1 : day] if spreads else 1e6
+        cases[day] = np.rint(force * noise[day])
+    assert 0.95 < width(band_of(daily(cases)), 1) < 1.1
 
 
 def test_the_band_holds_under_persistent_noise():

@@ -1,6 +1,6 @@
 """Errors that a statistic's own model gives, as the Poisson distribution does for a count."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import ClassVar
 
 import numpy as np
@@ -68,7 +68,7 @@ class KnownErrors(ErrorModel):
             if len(std_error) > 1:
                 curves[some] = self._projected(weights, rows)
         curves *= _cell_signs(fitted.numbers)
-        return Errors.of(
+        errors = Errors.of(
             fitted,
             linear,
             np.where(np.isnan(linear.estimate) & (std_error > 0), Status.NOT_ESTIMABLE, Status.OK),
@@ -76,6 +76,8 @@ class KnownErrors(ErrorModel):
             dof=np.inf if linear.dof is None else linear.dof,
             curves=curves,
         )
+        # What is uncertain is a dispersion, which all of a cell's estimands share.
+        return replace(errors, common_inverse_dof=np.nan_to_num(np.fmin.reduce(1 / errors.dof)))
 
     def _projected(self, weights: Floats, rows: slice) -> Floats:
         """(e, k, factors). Signs go by the stamp if they can, so that an absent one is like a NaN."""

@@ -1,7 +1,6 @@
 """The reproduction number through time, from the renewal equation."""
 
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
@@ -14,15 +13,21 @@ from xband.numerics.deferred import Deferred
 from xband.statistics import events
 from xband.terms.predictors import PERIODS
 from xband.terms.weekdays import WEEK, is_daily
-from xband.validation import check_choice, check_count, check_counts
+from xband.validation import check_count, check_counts
 
 # The share of the generation time that may be unaccounted for: by rounding, or by days that were not seen.
 NEGLIGIBLE = 0.01
 WEEKDAY_LEVEL = 0.05  # of the test that weekdays differ
 ROUNDS = 3  # of reweighting, in the fits of the weekdays and of the variance
-LAGS = np.arange(WEEK) - WEEK // 2  # the steps about a day that give its local mean
-# The lag-1 autocorrelations of reporting noise that are tried. Slower noise looks like a change of Rt.
-PERSISTENCE = np.linspace(0, 0.8, 41)
+WEEK_ABOUT = np.ones(WEEK)  # the weights of the steps about a day in its local mean
+MONTH_ABOUT = np.bartlett(4 * WEEK + 1)  # and in the epidemic's course, from which noise is told
+# The models of noise in proportion to the counts. A share of each day's excess is passed on to those whom it
+# infects: all of it if the cases are real, and none if it is an error of reporting. Such errors may persist
+# instead, with a lag-1 coefficient. Slower noise looks like a change of Rt.
+PASSED_ON, PERSISTENCE = np.array([[0.1 * j, 0] for j in range(11)] + [[0, 0.1 * j] for j in range(1, 9)]).T
+# Even odds on pure transmission and on reporting, with a fifth left for the models between and beyond.
+PRIOR = np.select([PASSED_ON == 1, PASSED_ON + PERSISTENCE == 0], [0.4, 0.4], 0.2 / (len(PASSED_ON) - 2))
+DELAY = np.exp(-1j * np.pi * (np.arange(256) + 0.5) / 256)  # the transfer function of one step
 
 
 @dataclass(frozen=True, eq=False)
@@ -30,8 +35,8 @@ class Reproduction:
     """The instantaneous reproduction number Rt, along time, with a band for the whole curve. The null is 1.
 
     It is the cases in a window over the infectiousness of earlier cases (Cori et al. 2013), stamped at the
-    window's end. The limits allow for overdispersion and persistent reporting noise, and on daily counts for
-    the weekday cycle. The generation time is taken as known, and reporting delays are not undone.
+    window's end. The limits allow for overdispersion, of transmission or of reporting, and on daily counts
+    for the weekday cycle. The generation time is taken as known, and reporting delays are not undone.
 
     Cases before the record are unknown, so the curve starts once 99% of the generation time lies within it.
     Gaps of up to three steps are bridged. After a longer one the curve starts anew.
@@ -42,10 +47,6 @@ class Reproduction:
         The probabilities that 0, 1, 2... time steps pass from one case to the next.
     window
         The number of steps over which Rt is averaged.
-    noise
-        "any" lets a day's excess be real cases, which infect others. "reporting" states that the noise in
-        proportion to the counts is error of reporting, independent from day to day. That is in the
-        infectiousness too and partly cancels, so limits are narrower. The counts alone seldom tell which.
 
     Examples
     --------
@@ -58,11 +59,9 @@ class Reproduction:
 
     generation_time: ArrayLike
     window: int = 7
-    noise: str = "any"
 
     def __post_init__(self) -> None:
         check_count("window", self.window)
-        check_choice("noise", self.noise, ("any", "reporting"))
         object.__setattr__(self, "generation_time", _distribution(self.generation_time))
 
     def bind(self, source: Source) -> Estimator:
@@ -89,7 +88,6 @@ class Reproduction:
             provenance={
                 "statistic": "reproduction",
                 "window": int(self.window),
-                "noise": self.noise,
                 "mean_generation_time": float(generation @ np.arange(len(generation))),
                 "weekday": "removed, in each series that shows it"
                 if daily
@@ -99,7 +97,6 @@ class Reproduction:
             window=int(self.window),
             ends=axis.slots[shown],
             daily=daily,
-            is_reporting_noise=self.noise == "reporting",
         )
 
 
@@ -149,15 +146,21 @@ def _sums(values: Floats, weights: Floats, ahead: int = 0) -> Floats:
     )
 
 
-def _about(values: Floats, power: int = 0) -> Floats:
-    return _sums(values, LAGS**power * 1.0, WEEK // 2)
+def _about(values: Floats, kernel: Floats = WEEK_ABOUT, power: int = 0) -> Floats:
+    half = len(kernel) // 2
+    return _sums(values, kernel * np.arange(-half, half + 1) ** power, half)
+
+
+def _local_line(weighted: Floats, weights: Floats, kernel: Floats = WEEK_ABOUT) -> Floats:
+    """Through values, given times their weights. Unlike a moving average, it holds at the ends."""
+    (s0, s1, s2), total = (_about(weights, kernel, power) for power in range(3)), _about(weighted, kernel)
+    line = (s2 * total - s1 * _about(weighted, kernel, 1)) / (s0 * s2 - s1**2)
+    return np.nan_to_num(np.where(s0 * s2 > (1 + 1e-9) * s1**2, line, total / s0))
 
 
 def _level(cases: Floats, reported: Floats) -> Floats:
-    """A local line, of which each day reports a share. Unlike a moving average, it holds at the ends."""
-    s0, s1, s2 = (_about(reported, power) for power in range(3))
-    line = (s2 * _about(cases) - s1 * _about(cases, 1)) / (s0 * s2 - s1**2)
-    return np.nan_to_num(np.where(s0 * s2 > (1 + 1e-9) * s1**2, np.maximum(line, 0), _about(cases) / s0))
+    """The cases of which each day reports a share."""
+    return np.maximum(_local_line(cases, reported), 0)
 
 
 class Dispersion(NamedTuple):
@@ -196,11 +199,6 @@ class Dispersion(NamedTuple):
         ).sum(axis=0)
         scale = np.where(count >= WEEK // 2 + 2, np.maximum(excess, 2.0) / determinant, np.nan)
         return cls(linear, square, np.moveaxis(scale * np.array([[s22, -s12], [-s12, s11]]), -1, 0))
-
-    def times(self, factors: Floats) -> "Dispersion":
-        """With (k, 2) factors on its terms."""
-        linear, square = factors.T * [self.linear, self.square]
-        return Dispersion(linear, square, self.covariance * factors[:, None] * factors[..., None])
 
     def variance(self, mean: Floats) -> Floats:
         return self.linear * mean + self.square * mean**2
@@ -246,7 +244,7 @@ class RenewalFit(Fit["Renewal"]):
         infections = np.maximum(cases + (1 - reported) * _level(cases, reported), 0) * known
         self.used = seen & (_sums(1.0 * known, estimator.generation) >= 1 - NEGLIGIBLE - 1e-9)
         self.exposure = _sums(infections, estimator.generation) * reported * self.used
-        self.cases = cases * self.used
+        self.cases, self.reported = cases * self.used, reported
         # The noise of a bridged day is missing from the infectiousness, and so adds to later residuals.
         self.bridged = _sums(1.0 * (known & ~seen), estimator.generation)
         self.enough = 2 * self._in_windows(1.0 * self.used) > estimator.window
@@ -263,36 +261,73 @@ class RenewalFit(Fit["Renewal"]):
         counts, sizes = (self._in_windows(on_grid * own[:, None]) for own in (self.cases, self.exposure))
         return np.where(self.enough & (sizes > 0).swapaxes(0, 1), (counts / sizes).swapaxes(0, 1), np.nan)
 
-    def _local(self) -> tuple[Floats, Floats]:
+    def fitted(self) -> Floats:
+        return np.where(self.used, self._local(self.exposure)[0], np.nan)[self.estimator.slots][None]
+
+    def _local(self, exposure: Floats) -> tuple[Floats, Floats]:
         """Each day's mean under the ratio of the week about it, and its leverage on that."""
-        leverage = np.nan_to_num(self.exposure / _about(self.exposure))
+        leverage = np.nan_to_num(exposure / _about(exposure))
         return leverage * _about(self.cases), leverage
 
-    def fitted(self) -> Floats:
-        return np.where(self.used, self._local()[0], np.nan)[self.estimator.slots][None]
+    def _noise(self, exposure: Floats) -> tuple[Dispersion, Floats, Floats]:
+        """The variance about the local means, those means, and the standardised residuals or NaN."""
+        mean, leverage = self._local(exposure)
+        informs = (mean > 0) & (leverage < 1 - 1e-9)
+        kept = (1 - leverage) * np.maximum(1 - self.has_weekdays * WEEK / informs.sum(axis=0), 1 / WEEK)
+        noise = Dispersion.of(self.cases - mean, mean, informs, kept)
+        residuals = (self.cases - mean) / np.sqrt(kept * noise.variance(mean))
+        return noise, mean, np.where(informs, residuals, np.nan)
+
+    def _noise_models(self) -> tuple[Floats, Floats]:
+        """The (k, models) posterior, and the exposure under it, about which the cases are independent.
+
+        Each model is an autoregression of the log of the cases, about the epidemic's course, with gamma
+        errors. Whittle's Jacobian allows for the frequencies that go with that course.
+        """
+        noise, mean, residuals = self._noise(self.exposure)
+        weights = np.where(np.isnan(residuals), 0.0, mean**2 / noise.variance(mean))
+        weights /= weights.sum(axis=0)
+
+        def about_course(counts: Floats) -> Floats:
+            logs = np.log((counts + 0.5) / np.where(weights > 0, self.reported, 1.0))
+            for _ in range(2):  # Tukey's twicing, so that a peak is followed too
+                logs -= _local_line(weights * logs, weights, MONTH_ABOUT)
+            return np.where(weights > 0, logs, 0.0)
+
+        cases, exposure = about_course(self.cases), about_course(self.exposure)
+        before = _sums(cases, np.array([0.0, 1.0]))
+        errors = (cases - a * exposure - b * before for a, b in zip(PASSED_ON, PERSISTENCE, strict=True))
+        deviance = np.array([np.log((weights * np.exp(e)).sum(0)) - (weights * e).sum(0) for e in errors]).T
+        smoothed = np.abs(np.polyval(MONTH_ABOUT, DELAY)) / MONTH_ABOUT.sum()
+        gain = (1 - smoothed) ** 4  # in power, of both passes
+        each_day = np.log(self.estimator.whitening) @ gain - gain.sum() / 2 * np.log(deviance)
+        likelihood = np.count_nonzero(weights, axis=0)[:, None] * each_day / len(DELAY)
+        posterior = scipy.special.softmax(np.where(deviance > 0, likelihood, 0.0) + np.log(PRIOR), axis=1)
+        shift = (posterior @ PASSED_ON - 1) * exposure + posterior @ PERSISTENCE * before
+        return posterior, self.exposure * np.exp(shift)
 
     def influence(self) -> Influence:
-        estimator, (mean, leverage) = self.estimator, self._local()
-        informs = (mean > 0) & (leverage < 1 - 1e-9)
-        count = informs.sum(axis=0)
-        kept = (1 - leverage) * np.maximum(1 - self.has_weekdays * WEEK / count, 1 / WEEK)
-        noise = Dispersion.of(self.cases - mean, mean, informs, kept)
-        residuals = np.where(informs, (self.cases - mean) / np.sqrt(kept * noise.variance(mean)), 0.0)
-        noise = estimator.in_totals(noise, residuals, count)
+        estimator, (posterior, exposure) = self.estimator, self._noise_models()
+        noise, _, residuals = self._noise(exposure)
+        factor = posterior @ estimator.in_totals
+        of_factor = np.vecdot(posterior, np.log(estimator.in_totals / factor[:, None]) ** 2) / 2
+        # Poisson's own share is the chance in each case's offspring, which is real and does not cancel.
+        linear = noise.linear * factor + np.maximum(1 - factor, 0.0)
+        noise = Dispersion(linear, noise.square * factor, noise.covariance * factor[:, None, None] ** 2)
 
-        # A window's total is taken as ``unit`` times a negative binomial count of this ``size``.
+        # A window's total is taken as ``unit`` times a negative binomial count of this ``size``. Errors of
+        # reporting fall equally ``below`` the fraction, which skews it the other way.
         extra = 1 + self.bridged
         first, second = (
             self._in_windows(extra * self.exposure**power) / self.sizes**power for power in (1, 2)
         )
-        unit, size = (
-            noise.linear * first,
-            1 / np.maximum(noise.square * second, 1e-12),
-        )
+        below = (1 - posterior @ PASSED_ON) / 2
+        unit = noise.linear * first + below * noise.square * second * self.counts
+        size = 1 / np.maximum((1 - below) * noise.square * second, 1e-12)
         total = np.maximum(self.counts, 1.0)
         std_error = np.sqrt(unit / total + 1 / size)
         slopes = np.stack([first / total, second], axis=-1) * std_error[..., None] ** -2
-        inverse_dof = np.einsum("eki,kij,ekj->ek", slopes, noise.covariance, slopes) / 2
+        inverse_dof = np.einsum("eki,kij,ekj->ek", slopes, noise.covariance, slopes) / 2 + of_factor
         usable = self.enough & ~np.isnan(inverse_dof)
         low, high = events.share_limits(
             np.nan_to_num(self.counts / unit), np.nan_to_num(size, nan=1.0), exact=False
@@ -313,7 +348,7 @@ class RenewalFit(Fit["Renewal"]):
         estimate, terms = np.log(self.estimate), max(len(self.cases) // WEEK, 1)
         return Influence(
             estimate,
-            np.where(self.used, residuals, np.nan)[slots][None],
+            np.where(self.used, np.nan_to_num(residuals), np.nan)[slots][None],
             Deferred((shape[0], len(slots), shape[1]), weights),
             terms,
             terms,
@@ -330,36 +365,20 @@ class Renewal(Estimator):
     window: int
     ends: Ints  # the slots at which the windows end
     daily: bool
-    is_reporting_noise: bool
 
     knows_persistence: ClassVar[bool] = True
 
-    @cached_property
-    def _by_persistence(self) -> tuple[Floats, Floats]:
-        """For AR(1) noise in the reports: the lag-1 autocorrelation of residuals, and its factor in totals.
+    @property
+    def whitening(self) -> Floats:
+        """(models, frequencies): the gain of the filter that makes each model's noise independent."""
+        infects = np.polyval(self.generation[::-1], DELAY)
+        return np.abs(1 - np.outer(PASSED_ON, infects) - np.outer(PERSISTENCE, DELAY))
 
-        Such noise is in the infectiousness too, so the renewal equation filters it, and then the local mean.
+    @property
+    def in_totals(self) -> Floats:
+        """Each model's variance of a window's total, over that of independent days.
+
+        Errors of reporting are in the infectiousness too, and partly cancel.
         """
-        turn = np.exp(1j * np.pi * (np.arange(512) + 0.5) / 512)
-        spectra = (
-            np.abs((1 - np.polyval(self.generation[::-1], turn)) / (1 - PERSISTENCE[:, None] * turn)) ** 2
-        )
-        residual = spectra * np.abs(1 - (turn ** LAGS[:, None]).mean(axis=0)) ** 2
-        summed = spectra @ np.abs((1 - turn**self.window) / (1 - turn)) ** 2 / self.window
-        factor = summed / residual.sum(axis=1) * (1 - 1 / WEEK)
-        correlation = residual @ turn.real / residual.sum(axis=1)
-        return np.maximum.accumulate(correlation), np.maximum.accumulate(factor)
-
-    def in_totals(self, noise: Dispersion, residuals: Floats, count: Ints) -> Dispersion:
-        """What each day adds to the variance of a window's total.
-
-        Transmission is independent from day to day, so its factor is 1, and persistent reporting noise may
-        raise that. The factor is steep in the autocorrelation, which is so taken a standard error higher.
-        """
-        if self.is_reporting_noise:
-            return noise.times(np.ones((len(count), 2)) * [1.0, self._by_persistence[1][0]])
-        found = np.nan_to_num(
-            np.vecdot(residuals[1:].T, residuals[:-1].T) / np.vecdot(residuals.T, residuals.T)
-        )
-        factor = np.maximum(np.interp(found + count**-0.5, *self._by_persistence), 1.0)
-        return noise.times(np.column_stack([factor, factor]))
+        summed = (1 - np.polyval(self.generation[::-1], DELAY)) * np.polyval(np.ones(self.window), DELAY)
+        return np.mean((np.abs(summed) / self.whitening) ** 2, axis=1) / self.window
