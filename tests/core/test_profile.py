@@ -77,3 +77,11 @@ def test_each_kind_survives_as_a_field_and_is_not_taken_for_another():
         assert type(Profile.among({profile.key: profile.table})) is type(profile)
         with pytest.raises(ValueError, match="rows"):
             Profile(profile.table)
+
+
+@pytest.mark.parametrize(("factor", "read_at"), [(1.0, 3.0), (1.5, 4.5), (2.5, 5.5)])
+def test_horizontal_scaling_reads_a_steep_profile_near_the_estimate(factor, read_at):
+    profile, root = Profile.of(ONE, column(np.expm1(ROOTS / 4))), factor * stats.t.isf(stats.norm.sf(3), 6)
+    down, up = profile.scaled_horizontally(factor * ONE, 6 * ONE).at(column([-root, root])).ravel()
+    assert up == pytest.approx(np.expm1(read_at / 4) * root / read_at, rel=0.04)
+    assert down == pytest.approx(np.expm1(-root / 4), rel=0.01)

@@ -5,7 +5,7 @@ from scipy import optimize, stats
 
 import xband as xb
 from tests.statistic_cases import band, bound, series
-from tests.support import assert_covers
+from tests.support import ar1, assert_covers
 
 INDEPENDENT = {"dependence": "independent", "over": ()}
 PARAMETERS = ["gev_location", "gev_scale", "gev_shape"]
@@ -236,3 +236,30 @@ def test_options_that_cannot_work_are_refused(options, message):
 def test_a_lower_limit_is_found_beside_the_edge_of_the_support():
     result = band(series(maxima(0, (15, 1000), seed=1) - 20), xb.ReturnLevel(50), **INDEPENDENT)
     assert not np.isinf(result.lower).any()
+
+
+def test_the_limits_of_a_median_do_not_rest_on_the_shape():
+    y = series(maxima(0.7, (40, 200)))
+    result = band(y, xb.ReturnLevel([2, 100]), dependence="independent")
+    median, century = (result.sel(return_period=p).isel(cell=result.status[0] == 0) for p in (2, 100))
+    assert np.isinf(century.upper).mean() > 0.5
+    assert ((median.lower > y.min()) & (median.upper < 60)).all()
+
+
+def test_few_degrees_of_freedom_widen_a_limit_in_proportion():
+    y, statistic = series(maxima(0.1, 50)), xb.ReturnLevel(100)
+    result = band(y, statistic)
+    assert result.dof < 5
+    plain = band(y, statistic, **INDEPENDENT)
+    factor = (result.std_error / plain.std_error).item()
+    normal = band(y, statistic, level=2 * stats.t.cdf(1.96 * factor, plain.dof.item()) - 1, **INDEPENDENT)
+    expected = (normal.upper - normal.estimate) * result.critical_value / 1.96
+    assert result.upper - result.estimate == pytest.approx(expected.item(), rel=0.03)
+
+
+@pytest.mark.parametrize("shape", [-0.15, 0.15])
+def test_the_default_covers_persistent_maxima(shape):
+    law = stats.genextreme(-shape)
+    normal = ar1((60, 1000), 0.5, np.random.default_rng(0))
+    result = band(series(law.isf(stats.norm.sf(normal / normal.std()))), xb.ReturnLevel(50), over=())
+    assert_covers(((result.lower < law.isf(0.02)) & (law.isf(0.02) < result.upper)).sum(), 1000, 0.95)

@@ -108,6 +108,7 @@ class Estimator:
 
     reports_outcomes: ClassVar[bool] = False  # its replicates come with an ``Outcome``
     profile_is_a_scale: ClassVar[bool] = False  # and leaves the skewness of the error to the error model
+    scales_horizontally: ClassVar[bool] = False  # see ``Profile.scaled_horizontally``
     knows_persistence: ClassVar[bool] = False  # the variance that it knows allows for serial noise too
     sums_stamps: ClassVar[bool] = False  # its influence has one residual for the rows that share a stamp
     is_smooth: ClassVar[bool] = True  # otherwise its jackknife rests on a few spacings, as a quantile's does

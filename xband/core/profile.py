@@ -12,6 +12,7 @@ from xband.numerics.arrays import Bools, Floats
 _OUTWARD = np.array([1.0, 2.0, 3.0, 4.0, 5.5, 8.0, 13.0, 30.0])
 ROOTS = np.concatenate([-_OUTWARD[::-1], [0.0], _OUTWARD])
 EXACT_UP_TO = 8.0  # one of the roots. Far beyond it, tail probabilities underflow
+FARTHEST = 5.5  # Bonferroni's two-sided 95% quantile for a million members: no independent rows need more
 
 Bounds: TypeAlias = tuple[Floats | float, Floats | float]
 UNBOUNDED = (-np.inf, np.inf)
@@ -153,6 +154,25 @@ class Profile:
 
     def shifted(self, by: Floats) -> "Profile":
         return self.mapped(lambda values: values + by)
+
+    def scaled_horizontally(self, std_error: Floats, dof: Floats) -> "Profile":
+        """For an error model whose factor is uncertain, where a far root would read a tail that no data show.
+
+        A limit is read at the factor times the normal quantile, or at ``FARTHEST``. The rest of the way to
+        Student's quantile multiplies its distance: the horizontal scaling of Chandler and Bate (2007).
+        No limit is made wider.
+        """
+        special, values = scipy.special, self.knots[1]
+        factor, estimate = self.floored(std_error) / self.std_error, values[len(_OUTWARD)]
+        tails = special.stdtr(dof, -_OUTWARD[:, None, None] / factor)
+        normal = np.minimum(-special.ndtri(tails) * factor, FARTHEST)
+        normal = np.concatenate([-normal[::-1], [0 * factor], normal])
+        offsets = interpolated(*self.knots, self.bounds, normal, inverse=False) - estimate
+        offsets *= ROOTS[:, None, None] / normal
+        values = np.where(np.abs(offsets) < np.abs(values - estimate), estimate + offsets, values)
+        ends = np.where(np.abs(self.ends) < FARTHEST, np.abs(self.ends), np.inf)
+        down, up = np.fmax(ends, factor * np.abs(special.stdtrit(dof, special.ndtr(-ends / factor))))
+        return self.of(self.std_error, values, floor=self.floor, bounds=tuple(self.bounds), ends=(-down, up))
 
     @property
     def _far_ends(self) -> Bools:

@@ -208,6 +208,10 @@ class Composite(Estimator):
         return self.members[0].profile_is_a_scale
 
     @property
+    def scales_horizontally(self) -> bool:  # type: ignore[override]
+        return self.members[0].scales_horizontally
+
+    @property
     def exceptions(self) -> list[str]:
         return list(dict.fromkeys(text for own in self.members for text in own.exceptions))
 

@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from numbers import Real
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 
@@ -138,12 +138,6 @@ def _together(*values: Floats) -> Floats:
 
 class _AttributionFit(ExtremeFit):
     estimator: "_Attribution"
-    course = ExtremeFit.course._replace(
-        horizon=(
-            np.c_[[NEGLIGIBLE - np.pi / 4, -np.inf, -np.inf]],
-            np.c_[[np.pi / 4 - NEGLIGIBLE, np.inf, -NEGLIGIBLE]],
-        ),
-    )
 
     @cached_property
     def event(self) -> Floats:
@@ -166,6 +160,10 @@ class _AttributionFit(ExtremeFit):
         )
         return np.choose(estimands, [np.arctan2(now - then, now + then), change, -rate])
 
+    def overshoot(self, estimands: Ints, cells: Ints, points: Floats, values: Floats, upper: Bools) -> Floats:
+        ratio = np.where(upper, values, -values) - np.pi / 4 + NEGLIGIBLE
+        return np.choose(estimands, [ratio, -1.0, np.where(upper, values + NEGLIGIBLE, -1.0)])[None]
+
     def defined(self) -> Bools:
         cells = np.arange(len(self.point))
         possible = np.maximum(*(self._roots(cells, self.point, at)[0] for at in self.estimator.at)) > 0
@@ -180,3 +178,6 @@ class _AttributionFit(ExtremeFit):
 class _Attribution(ExtremeModel):
     fit_class: type[Fit[Any]] = _AttributionFit
     event: Level
+
+    # A ratio of 1 and no change are one hypothesis. Only the root itself gives them one p-value.
+    scales_horizontally: ClassVar = False

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass
 from numbers import Real
-from typing import Any, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 import scipy
@@ -12,14 +12,14 @@ from xband.core import Argument, Bools, Column, Estimator, Floats, Ints, Source
 from xband.numerics.optimise import Objective, Quadratic
 from xband.statistics.extreme_samples import LEAST_EXTREMES, BlockMaxima, Extremes, Peaks, Watch
 from xband.statistics.likelihood import LikelihoodFit
-from xband.statistics.profile_likelihood import Course, Peak
+from xband.statistics.profile_likelihood import Peak
 from xband.terms.predictors import EPOCH, check_annual, is_sample_dates, numeric_column
 from xband.validation import check_choice, check_count
 
 LOCATION, LOG_SCALE, SHAPE, SLOPES = range(4)
 # The likelihood is unbounded below a shape of -1, and for a large shape or a small scale on tied values.
 LEAST_SHAPE, MOST_SHAPE, LEAST_LOG_SCALE = -0.9, 1.5, -12.0
-NO_MEAN = 1.0  # from this shape on; a fit or a limit that needs it is not believed
+NO_MEAN = 1.0  # from this shape on; a fit that needs it is not believed, nor a limit beyond the record
 
 
 def check_options(covariate: Any, model: str, threshold: Any, decluster: Any) -> None:
@@ -126,6 +126,8 @@ class ExtremeModel(Estimator):
     threshold: Level | None
     watch: Watch | None
 
+    scales_horizontally: ClassVar = True
+
     @staticmethod
     def parts(
         source: Source,
@@ -188,7 +190,7 @@ class ExtremeFit(LikelihoodFit[Any]):
     """Subclasses give the estimands. Points are the parameters of ``numerics.gev``."""
 
     estimator: ExtremeModel
-    course = Course(last_root=4.0)  # the likelihood gives the size of the error, so little widens it
+    last_root = 4.0  # the likelihood gives the size of the error, so little widens it
 
     def solve(self) -> Floats:
         model, values = self.estimator, self.values[0]
@@ -213,7 +215,6 @@ class ExtremeFit(LikelihoodFit[Any]):
         self.point[
             (shape <= LEAST_SHAPE) | (shape >= NO_MEAN) | (self.point[:, LOG_SCALE] <= LEAST_LOG_SCALE)
         ] = np.nan
-        self.course = self.course._replace(most=np.where(np.arange(start.shape[1]) == SHAPE, NO_MEAN, np.inf))
         return np.where(self.defined(), self.natural(self.targets(np.arange(len(start)), self.point)), np.nan)
 
     def defined(self) -> Bools | bool:

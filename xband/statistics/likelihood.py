@@ -13,7 +13,7 @@ from xband.numerics import optimise
 from xband.numerics.optimise import Objective, Quadratic, minimise
 from xband.numerics.threads import slices, thread_map
 from xband.schemes.streams import Stream
-from xband.statistics.profile_likelihood import Course, Peak, Targets, trace
+from xband.statistics.profile_likelihood import Peak, Targets, trace
 
 STEP = 1e-3  # of central differences, as a share of the reach: the change that one row could just detect
 BATCH_FITS, BATCH_VALUES = 4096, 2**20  # of the refits that are solved together
@@ -25,7 +25,6 @@ Bounds = Mapping[str, tuple[float | None, float | None]]
 class LikelihoodFit(Fit[E], Targets):
     """A subclass gives the likelihood and the estimands, and calls ``maximise`` in ``solve``."""
 
-    course = Course()
     covariates = 0  # how many there are
     floored = True  # limits are never narrower than the likelihood says
 
@@ -110,7 +109,6 @@ class LikelihoodFit(Fit[E], Targets):
             self.bounds(),
             floored=self.floored,
             wanted=self.estimator.traces_profile,
-            course=self.course,
         )
         for estimand, cell in zip(*np.nonzero(unknown), strict=True):  # it has rows, but no error
             residuals[estimand, :, cell] = np.where(present[:, cell], 1.0, np.nan)

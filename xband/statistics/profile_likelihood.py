@@ -12,10 +12,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from xband.core import ROOTS, Floats, Ints, Outcome, Profile
+from xband.core import ROOTS, Bools, Floats, Ints, Outcome, Profile
 from xband.numerics.optimise import Objective, Quadratic, minimise
 
 FIRST_ROOT = 2.0  # of the first step; each later one aims to double the signed root
+# Beyond this root, a step that raises the root by less than this share ends its path, and the limit is open.
 FAR_ROOT, LEVEL = 6.0, 0.1
 MOST_GROWTH = 4.0  # of one step over the one before
 MOST_ROUNDS, MOST_STEPS = 30, 20
@@ -27,6 +28,8 @@ STALLED = 1e-4  # standard errors
 class Targets(ABC):
     """The estimands, as functions of the parameters. ``estimands`` and ``cells`` are (m,) numbers."""
 
+    last_root = 12.0  # profiles are traced this far, and then continued by a line
+
     @abstractmethod
     def target(self, estimands: Ints, cells: Ints, points: Floats) -> Floats:
         """(..., m) values at (..., m, p) points, on the scale of the link."""
@@ -36,6 +39,10 @@ class Targets(ABC):
         self, estimands: Ints, cells: Ints, points: Floats, reach: Floats
     ) -> tuple[Floats, Floats, Floats]:
         """Values, gradients and Hessians at (m, p) points."""
+
+    def overshoot(self, estimands: Ints, cells: Ints, points: Floats, values: Floats, upper: Bools) -> Floats:
+        """(c, m) continuous functions of the refits at some limits. Where all are positive, one is open."""
+        return np.full((1, len(cells)), -1.0)
 
 
 @dataclass(frozen=True, eq=False)
@@ -117,17 +124,6 @@ class _Penalised(Objective):
         )
 
 
-class Course(NamedTuple):
-    """How far a profile is followed."""
-
-    last_root: float = 12.0  # past it, a line will do
-    most: Floats | float = np.inf  # (p,): a limit that needs a greater parameter is open
-    horizon: tuple[Floats | float, Floats | float] = (
-        -np.inf,
-        np.inf,
-    )  # (e, 1): so is one beyond these values
-
-
 class _Knots(NamedTuple):
     """Points on some paths, in standard errors outward from the estimate."""
 
@@ -144,10 +140,10 @@ class _Knots(NamedTuple):
 class _Paths:
     """Arrays run over side, estimand and cell, flattened."""
 
-    def __init__(self, objective: Objective, targets: Targets, peak: Peak, course: Course) -> None:
+    def __init__(self, objective: Objective, targets: Targets, peak: Peak) -> None:
         from xband.numerics.marquardt import bounded_steps
 
-        self.objective, self.targets, self.peak, self.course = objective, targets, peak, course
+        self.objective, self.targets, self.peak = objective, targets, peak
         sides, self.estimands, self.cells = np.indices((2, *peak.estimate.shape)).reshape(3, -1)
         own = self.estimands, self.cells
         self.estimate, self.unit = peak.estimate[own], (2 * sides - 1) * peak.std_error[own]
@@ -160,9 +156,8 @@ class _Paths:
         room = objective.lower - self.point, objective.upper - self.point
         self.move = bounded_steps(force, peak.hessian[self.cells], np.zeros(force.shape), *room)[0]
         self.stride, self.share = np.full(len(sides), FIRST_ROOT), np.ones(len(sides))
-        horizon = np.stack(np.broadcast_arrays(*course.horizon, peak.estimate)[:2]).ravel()
-        self.horizon = (horizon - self.estimate) / self.unit
-        self.going = (self.dispersion > 0) & (self.horizon > 0)
+        self.overshoot = targets.overshoot(*own, self.point, self.estimate, self.unit > 0)
+        self.going = (self.dispersion > 0) & (self.overshoot < 0).any(axis=0)
         # A path stalls where its estimand goes no further, or where failed searches have blocked it.
         self.blocked, self.stalled = np.zeros((2, len(sides)), bool)
         self.end = np.where(self.going, np.inf, 0.0)  # the root beyond which the path says nothing
@@ -225,15 +220,19 @@ class _Paths:
 
     def _record(self, paths: Ints, before: _Knots, after: _Knots, point: Floats, reach: Floats) -> None:
         move, rise = point - self.point[paths], after.root - before.root
-        most = self.course.most
-        trusted = np.where(move > 0, (most - self.point[paths]) / move, np.inf).min(axis=1)  # in steps
+        unit, was = self.unit[paths], self.overshoot[:, paths]
+        values = self.estimate[paths] + unit * after.offset
+        now = self.targets.overshoot(self.estimands[paths], self.cells[paths], point, values, unit > 0)
+        trusted = np.select([now > was, now < 0], [was / (was - now), np.inf]).max(axis=0)  # in steps
         # Far out, a profile that has levelled off is not worth following in the hope that it rises again.
         level = (after.root > FAR_ROOT) & (rise < LEVEL * self.share[paths] * after.root)
-        trusted = np.where(level | (after.offset >= self.horizon[paths]), np.minimum(trusted, 1), trusted)
+        trusted = np.where(level, np.minimum(trusted, 1), trusted)
         self.end[paths] = np.where(np.isinf(trusted), np.inf, before.root + trusted * rise)
+        self.overshoot[:, paths] = now
         # Where the profile steepens, a line errs on the wide side, and so may start sooner.
         steepens = after.slope * rise < after.offset - before.offset
-        self.going[paths] = (after.root < self.course.last_root * np.where(steepens, 0.75, 1)) & (trusted > 1)
+        last_root = self.targets.last_root * np.where(steepens, 0.75, 1)
+        self.going[paths] = (after.root < last_root) & (trusted > 1)
         self.point[paths], self.reach[paths], self.move[paths] = point, reach, move
         self.stride[paths] = after.offset - before.offset
         self.share[paths] = np.minimum(4 * self.share[paths], 1.0)
@@ -263,7 +262,6 @@ def trace(
     *,
     floored: bool,
     wanted: bool = True,
-    course: Course = Course(),  # noqa: B008
 ) -> Profile:
     """The profile of each estimand. The ``objective``'s problems are the cells.
 
@@ -274,7 +272,7 @@ def trace(
     if not wanted:
         line = peak.estimate + ROOTS[:, None, None] * peak.std_error
         return Profile.of(peak.std_error, line, floor=floored * np.sqrt(peak.variance) / peak.std_error)
-    paths, shape = _Paths(objective, targets, peak, course), (2, *peak.estimate.shape)
+    paths, shape = _Paths(objective, targets, peak), (2, *peak.estimate.shape)
     for _ in range(MOST_ROUNDS):
         if paths.going.any():
             paths.advance()
@@ -290,11 +288,15 @@ def trace(
     offsets = paths.offsets(roots.reshape(len(outward), -1))
     values = (paths.estimate + paths.unit * offsets).reshape(roots.shape)
 
-    ends = np.stack(np.broadcast_arrays(*bounds, peak.estimate)[:2])
+    given = np.stack(np.broadcast_arrays(*bounds, peak.estimate)[:2])
     on_bound = ((paths.point == objective.lower) | (paths.point == objective.upper)).any(axis=1)
     reached = np.where(paths.stalled & (on_bound | ~paths.blocked), paths.last.offset, np.inf)
-    ends = np.where(np.isnan(ends), (paths.estimate + paths.unit * reached).reshape(shape), ends)
-    down, up = np.where(roots > end, ends, values).swapaxes(0, 1)
-    values = np.concatenate([down[::-1], peak.estimate[None], up])
+    least, greatest = np.where(np.isnan(given), (paths.estimate + paths.unit * reached).reshape(shape), given)
     unit = peak.std_error * stretch
-    return Profile.of(unit, values, floor=floored * np.sqrt(peak.variance) / unit, bounds=(ends[0], ends[1]))
+    return Profile.of(
+        unit,
+        np.concatenate([values[::-1, 0], peak.estimate[None], values[:, 1]]),
+        floor=floored * np.sqrt(peak.variance) / unit,
+        bounds=(least, greatest),
+        ends=(-end[0] / stretch, end[1] / stretch),
+    )

@@ -9,7 +9,15 @@ import numpy as np
 
 from xband.core import Argument, Bools, Estimands, Estimator, Floats, Ints, Source
 from xband.core.units import derived
-from xband.statistics.extremes import Covariates, ExtremeFit, ExtremeModel, check_options, parameter_names
+from xband.statistics.extremes import (
+    NO_MEAN,
+    SHAPE,
+    Covariates,
+    ExtremeFit,
+    ExtremeModel,
+    check_options,
+    parameter_names,
+)
 from xband.statistics.quantile import checked_numbers
 
 
@@ -18,8 +26,9 @@ class ReturnLevel:
     """The level that is exceeded once in so many years, by maximum likelihood.
 
     Annual maxima get a generalised extreme value distribution, and the peaks over a ``threshold`` a
-    generalised Pareto one. Limits follow the profile likelihood, so they are asymmetric; one that only a
-    distribution without a mean would reach is open. Nothing is tested unless ``null`` is given.
+    generalised Pareto one. Limits follow the profile likelihood, so they are asymmetric; one beyond the
+    record that only a distribution without a mean would reach is open. Nothing is tested unless ``null`` is
+    given.
 
     A result carries the fit as the coordinates ``gev_location``, ``gev_scale``, ``gev_shape`` and
     ``gev_slope``; or as ``gpd_rate`` (peaks a year), ``gpd_scale``, ``gpd_shape``, ``gpd_slope`` and
@@ -148,6 +157,15 @@ class _LevelFit(ExtremeFit):
         at, reduced = model.at[estimands // len(model.estimands.labels)], self.reduced[estimands, cells]
         return levels(points, at, reduced, sample.centre[cells], sample.spread[cells], model.scales)
 
+    @cached_property
+    def record(self) -> Floats:
+        return np.fmax.reduce(self.values[0], axis=0)
+
+    def overshoot(self, estimands: Ints, cells: Ints, points: Floats, values: Floats, upper: Bools) -> Floats:
+        """A limit within the record rests on the values around it. One beyond it rests on the shape."""
+        beyond = values - self.record[cells]
+        return np.where(upper, [points[:, SHAPE] - NO_MEAN, beyond], -1.0)
+
     def bounds(self) -> tuple[Floats, Floats]:
         return np.where(self.positive & (self.estimate > 0), 0.0, -np.inf), np.array(np.inf)
 
@@ -157,6 +175,9 @@ class _ParameterFit(ExtremeFit):
         at, which = np.divmod(estimands, points.shape[-1])
         found = self.parameters(cells, points, self.estimator.at[at])
         return np.take_along_axis(found, np.broadcast_to(which, found[:1].shape), axis=0)[0]
+
+    def overshoot(self, estimands: Ints, cells: Ints, points: Floats, values: Floats, upper: Bools) -> Floats:
+        return np.where(estimands % points.shape[1] == SHAPE, values - NO_MEAN, -1.0)[None]
 
     def bounds(self) -> tuple[Floats, Floats]:
         positive = [name in ("rate", "scale") for name in self.estimator.estimands.labels]

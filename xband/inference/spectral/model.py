@@ -168,6 +168,8 @@ class NoiseModel(ErrorModel):
         profile = Profile.among(described)
         if profile is not None and not self.estimator.profile_is_a_scale:
             parts["skew"][profile.given] = 0.0
+        if profile is not None and self.estimator.scales_horizontally:
+            profile = profile.scaled_horizontally(parts["std_error"], 1 / parts["inverse_dof"])
         errors = Errors(
             estimate=described["estimate"],
             std_error=np.where(usable, parts["std_error"], np.nan),
