@@ -6,11 +6,14 @@ import subprocess
 import sys
 from pathlib import Path
 
+import numpy as np
+import pytest
 import xarray as xr
 
 import xband
 from asv_bench.studies.calls import calls_with
 from tests.support import field
+from xband.numerics.jit import kernel
 
 HEADER = "from xband.numerics.jit import kernel\n"
 FILES = {
@@ -50,6 +53,48 @@ def test_a_kernel_is_compiled_again_only_when_what_it_imports_changes(tmp_path):
     assert value_and_cache_hits() == ["4", "1"]
     install(constants="STEP = 2")
     assert value_and_cache_hits() == ["6", "0"]
+
+
+def test_compiling_is_announced_once_and_only_when_it_happens(tmp_path):
+    def lines(before=""):
+        code = f"import sys; sys.stderr = sys.stdout; {before}import toy; toy.twice(1); toy.twice(1.0)"
+        return run_python(code, tmp_path, NUMBA_DISABLE_JIT="0").count("compiling")
+
+    (tmp_path / "toy.py").write_text(HEADER + "@kernel\ndef twice(x): return 2 * x\n")
+    assert [lines(), lines()] == [1, 0]
+    (tmp_path / "toy.py").write_text(HEADER + "@kernel\ndef twice(x): return x + x\n")
+    assert lines("import logging; logging.getLogger('xband').setLevel('ERROR'); ") == 0
+
+
+def new_arrays(n, like):
+    return (
+        np.zeros(n),
+        np.zeros((2, n), np.bool_),
+        np.zeros((n, 0, 2), dtype=like.dtype),
+        np.full((n, 2, 3), np.inf),
+        np.full(np.int32(n), 7),
+        np.full(n, True),
+        np.full(n, 3, np.uint8),
+        np.empty((n, 3), np.float32)[:0],
+    )
+
+
+def test_kernels_make_the_arrays_that_numpy_does():
+    compiled, like = kernel(new_arrays), np.ones(1, np.int16)
+    for made, expected in zip(compiled(5, like), new_arrays(5, like), strict=True):
+        np.testing.assert_array_equal(made, expected, strict=True)
+    with pytest.raises((MemoryError, ValueError)):
+        compiled(-1, like)
+
+
+def extremes(a, b, n):
+    return min(a, b), max(a, b), max(n, a, 2), min(n, -3)
+
+
+def test_min_and_max_in_a_kernel_are_pythons():
+    compiled = kernel(extremes)
+    for args in [(1.5, -2.0, 4), (np.nan, 1.0, -7), (1.0, np.nan, 0), (np.inf, np.inf, 1)]:
+        np.testing.assert_equal(compiled(*args), extremes(*args))
 
 
 def every_call():
