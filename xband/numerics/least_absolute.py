@@ -326,12 +326,15 @@ def fit_quantiles(problems: QuantileProblems, held: Ints) -> tuple[Floats, Bools
 
 
 @kernel
-def trace_quantiles(problems: QuantileProblems, held: Ints, slopes: Floats, sizes: Floats) -> Floats:
+def trace_quantiles(
+    problems: QuantileProblems, held: Ints, slopes: Floats, sizes: Floats, needed: Ints
+) -> Floats:
     """The (k, e, 2, s + 1) values of each contrast at which its profile loss has the given ``slopes``.
 
     Those lead outward from the fit, first below it and then above, and are lowered if the loss is never so
     steep. The last on the side of zero becomes the slope there, at the value 0. ``sizes`` are (k, e) bounds
-    on the slopes; a contrast without one is skipped.
+    on the slopes; a contrast without one is skipped. A side stops after its (k, e, 2) ``needed`` knots, once
+    it has left the estimate: later ones repeat the value, with a slope of 0.
     """
     n, (k, e, p) = problems.weights.shape[1], problems.contrasts.shape
     at, jitters, values = _tableau(p, n + e), _jitters(2 * n), np.full(slopes.shape, np.nan)
@@ -352,6 +355,9 @@ def trace_quantiles(problems: QuantileProblems, held: Ints, slopes: Floats, size
             for a in range(p):
                 own[-1] -= at.descent[a] * (at.held[a] == row)
         for knot in range(len(own) - 1):
+            if knot >= needed[i, j, side] and found[knot - 1] != estimate:
+                own[knot], found[knot] = 0.0, found[knot - 1]
+                continue
             wanted = sign * min(sign * own[knot], most)
             _pull(at, row, wanted, 0.0)
             if _walk(at, row):  # the row may stay held, if the loss has just that slope at zero

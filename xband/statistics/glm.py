@@ -73,6 +73,8 @@ class _Linearized(NamedTuple):
 
 
 class GlmFit(Fit["GeneralisedLinear"]):
+    batch_values = BATCH_VALUES
+
     def solve(self) -> Floats:
         found = [self._fit(cells, cells.weights) for cells in self._cells()]
         self.coefficients, estimates, self.phi = map(np.concatenate, zip(*found, strict=True))
@@ -94,7 +96,7 @@ class GlmFit(Fit["GeneralisedLinear"]):
     def _cells(self, *, singly: bool = False) -> Iterator[GlmCells]:
         values, design = self.values, self.estimator.design
         usable = True if design.usable is None else design.usable
-        for span in spans(values.shape[2], 1 if singly else BATCH_VALUES // values.shape[1]):
+        for span in spans(values.shape[2], 1 if singly else self.batch_values // values.shape[1]):
             at = slice(span.start, span.stop)
             channels = np.ascontiguousarray(values[..., at].transpose(0, 2, 1))
             size, weights = self._sizes_and_weights(channels)

@@ -59,6 +59,7 @@ class QuantileRegressionFit(GlmFit):
     """It shares the designs of a generalised linear model, and fits them by another loss."""
 
     estimator: "QuantileRegression"
+    batch_values = 2**17  # a batch takes more calls of NumPy, and fewer passes over its rows
 
     def solve(self) -> Floats:
         from xband.numerics.least_absolute import fit_quantiles
@@ -166,12 +167,23 @@ class QuantileRegressionFit(GlmFit):
         slopes = np.ascontiguousarray(deviation * np.concatenate([outward, 0 * reach], -1) * [[-1.0], [1.0]])
         estimate = self.estimate[:, cells.at].T
         known = np.isfinite(slopes).all(axis=(2, 3)) & np.isfinite(estimate)
-        values = trace_quantiles(problems, held, slopes, bounds * known) * spread[..., None, None]
-        sums = np.clip(-slopes / deviation, -reach, reach)  # the score balances the slope
-        roots = [
-            -normal_scores(null, sums[:, j].reshape(len(sums), -1).copy()) for j, null in enumerate(nulls)
-        ]
-        profile = _profile(np.stack(roots, axis=1).reshape(sums.shape), values, estimate, is_slope)
+
+        def roots_of(slopes: Floats) -> Floats:
+            sums = np.clip(-slopes / deviation, -reach, reach)  # the score balances the slope
+            each = [
+                normal_scores(null, sums[:, j].reshape(len(sums), -1).copy()) for j, null in enumerate(nulls)
+            ]
+            return -np.stack(each, axis=1).reshape(sums.shape)
+
+        # The last knot is by far the dearest, and is traced only where ``_profile`` cannot go on without it.
+        asked = slopes * (np.arange(KNOTS + 1) < (KNOTS - 1) * self.estimator.traces_profile)
+        roots = roots_of(asked)
+        anchored = is_slope[..., None] & (np.abs(roots[..., KNOTS - 2]) >= LEAST_ANCHOR)
+        needed = KNOTS - anchored if self.estimator.traces_profile else np.ones(anchored.shape, np.int64)
+        values = trace_quantiles(problems, held, slopes, bounds * known, needed) * spread[..., None, None]
+        roots = np.where(slopes == asked, roots, roots_of(slopes * (slopes != asked)))
+        roots[..., :KNOTS] = np.maximum.accumulate(np.abs(roots[..., :KNOTS]), axis=-1) * [[-1.0], [1.0]]
+        profile = _profile(roots, values, estimate, is_slope)
 
         # Terms that only a prediction needs keep symmetric errors, since one open limit would void it all.
         std_error, extra = np.where(profile.given, profile.std_error, 0.0).T, self.estimator.nuisance
@@ -250,8 +262,10 @@ def _profile(roots: Floats, values: Floats, estimate: Floats, is_slope: Bools) -
     at_anchor = distance[..., KNOTS - 2, None]
     std_error = (at_anchor / anchor).max(axis=2, keepdims=True)
     goes_on = is_slope[..., None, None] & (anchor >= LEAST_ANCHOR) & (std_error > 0)
-    last, further = slice(KNOTS - 1, KNOTS), goes_on * FURTHER * distance[..., KNOTS - 1 : KNOTS]
-    values = np.concatenate([values[..., last] + outward * further, values], axis=-1)
+    last = slice(KNOTS - 1, KNOTS)
+    values[..., last] += outward * FURTHER * at_anchor * (goes_on & (distance[..., last] == at_anchor))
+    further = values[..., last] + goes_on * FURTHER * (values[..., last] - middle)
+    values = np.concatenate([further, values], axis=-1)
     roots = np.concatenate([roots[..., last], roots], axis=-1)
     beyond = outward * (values - middle) - at_anchor
     grown = np.fmax(np.abs(roots), np.sqrt(anchor**2 + 2 * anchor * beyond / std_error))
