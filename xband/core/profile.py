@@ -168,7 +168,7 @@ class Profile:
         normal = np.minimum(-special.ndtri(tails) * factor, FARTHEST)
         normal = np.concatenate([-normal[::-1], [0 * factor], normal])
         offsets = interpolated(*self.knots, self.bounds, normal, inverse=False) - estimate
-        offsets *= ROOTS[:, None, None] / normal
+        offsets *= ROOTS[:, None, None] / np.where(normal == 0, np.nan, normal)
         values = np.where(np.abs(offsets) < np.abs(values - estimate), estimate + offsets, values)
         ends = np.where(np.abs(self.ends) < FARTHEST, np.abs(self.ends), np.inf)
         down, up = np.fmax(ends, factor * np.abs(special.stdtrit(dof, special.ndtr(-ends / factor))))
