@@ -8,7 +8,7 @@ import numpy as np
 import xarray as xr
 
 from xband.core import Floats
-from xband.plot.wording import title_of
+from xband.plot.wording import title_of, wrapped
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -92,7 +92,9 @@ def add_legend(ax: "Axes", above: bool = False) -> None:
         ax.legend(fontsize="small", frameon=False, loc="lower right", bbox_to_anchor=(1, 1), ncols=columns)
         ax.get_legend().set_gid(ABOVE)  # type: ignore[union-attr]
     elif count:
-        ax.legend(fontsize="small", frameon=False)
+        ax.legend(
+            fontsize="small", edgecolor="none"
+        )  # on white, so that its sample point is not taken for data
 
 
 def mark_null(ax: "Axes", name: str, null: float, in_view: bool) -> None:
@@ -206,6 +208,13 @@ def _day_numbers(dates: Any) -> Floats:
     return np.asarray(cftime.date2num(dates, "days since 2000-01-01"), np.float64)
 
 
+def set_title(axis: "Axis", title: str) -> None:
+    """In lines that are no longer than the axis."""
+    box = axis.axes.bbox
+    length = box.width if axis is axis.axes.xaxis else box.height
+    axis.set_label_text(wrapped(title, length / axis.axes.figure.dpi))
+
+
 def label_axis(axis: "Axis", coordinate: xr.DataArray) -> None:
     axis.set_label_text(f"{coordinate.name} [days]" if coordinate.dtype.kind == "m" else title_of(coordinate))
     if coordinate.attrs.get("positive") == "down" and axis is axis.axes.yaxis:  # depth or pressure
@@ -218,6 +227,10 @@ def label_axis(axis: "Axis", coordinate: xr.DataArray) -> None:
         locator = AutoDateLocator(minticks=3, maxticks=9)
         axis.set_major_locator(locator)
         axis.set_major_formatter(ConciseDateFormatter(locator))
+    elif coordinate.dtype.kind in "iu" and axis.get_scale() == "linear":
+        from matplotlib.ticker import MaxNLocator
+
+        axis.set_major_locator(MaxNLocator("auto", steps=[1, 2, 5, 10], integer=True))
     elif not is_ordered(coordinate):
         name_ticks(axis, coordinate.values)
     elif is_cftime(coordinate):

@@ -184,7 +184,8 @@ def plot_curves(
         axes.mark_null(ax, across, null, in_view=ratio)
     in_years = {"units": "years"} if x == "return_period" else {}
     axes.label_axis(getattr(ax, f"{along}axis"), result[x].assign_attrs(in_years | result[x].attrs))
-    ax.set(**{f"{across}label": quantity_of(result), f"{along}margin": 0 if data is None else 0.015})
+    axes.set_title(getattr(ax, f"{across}axis"), quantity_of(result))
+    ax.set(**{f"{along}margin": 0 if data is None else 0.015})
     axes.plain_log_ticks(ax.xaxis, ax.yaxis)
     axes.add_legend(ax, above=has_right_axis)  # inside, it would not avoid the points of that axis
 

@@ -9,7 +9,7 @@ import xarray as xr
 
 from xband.api.interval import interval
 from xband.labels.results import is_changed
-from xband.plot.axes import set_scales
+from xband.plot.axes import set_scales, set_title
 from xband.plot.bands import Shading, plot_curves
 from xband.plot.observed import Data, selected, title_of_observed
 from xband.plot.wording import percent, with_plain_labels
@@ -57,7 +57,7 @@ def plot_prediction(
     own = result[["estimate"]].assign_attrs(kind="prediction")
     plot_curves(own, ax, shadings, hue=hue, data=data, **({} if hue else {"label": "fit"}) | kwargs)
     if data is not None and "series" not in own.dims and (title := title_of_observed(data, own)):
-        ax.set_ylabel(title)
+        set_title(ax.yaxis, title)
 
 
 def _paths(result: xr.Dataset, curve: xr.Dataset | None) -> dict[str, xr.Dataset]:
@@ -114,7 +114,7 @@ def plot_jackknife(
         ax.bar(blocks - 0.4 + (i + 0.5) * width, row, width, **style)
     ax.axhline(0, color="0.3", linewidth=0.8)
     _name_blocks(result, ax)
-    ax.set_ylabel("change of the estimate [standard errors]")
+    set_title(ax.yaxis, "change of the estimate [standard errors]")
     if influence.ndim == 2:
         ax.legend(frameon=False)
 
