@@ -1,16 +1,22 @@
-"""Draws the pictures in docs/images, which are the only ones kept in git: python -m docs.make_images"""
+"""Draws the manual's pictures into docs/images, from the code of its pages.
 
+python -m docs.make_images                  # every page
+python -m docs.make_images trends seasons   # some pages
+"""
+
+import sys
 import tempfile
 from pathlib import Path
 
 from PIL import Image
 
-from docs.run_pages import DOCS, run_page
+from docs.run_pages import DOCS, pages, run_page
 
 if __name__ == "__main__":
-    (DOCS / "images").mkdir(exist_ok=True)
     with tempfile.TemporaryDirectory() as scratch:
-        run_page(DOCS / "figures.md", Path(scratch))
+        for page in pages():
+            if "savefig" in page.read_text("utf-8") and page.stem in (sys.argv[1:] or [page.stem]):
+                run_page(page, Path(scratch))
         for picture in Path(scratch).glob("*.png"):
             with Image.open(picture) as image:  # a palette makes it a third of the size
                 image.convert("RGB").quantize(255).save(DOCS / "images" / picture.name, optimize=True)

@@ -17,8 +17,19 @@ from xband import example
 @pytest.mark.parametrize("page", pages(), ids=lambda page: page.stem)
 def test_page_runs_and_draws_its_figures(page, tmp_path):
     run_page(page, tmp_path)
-    shown = set(re.findall(r"figures/([\w-]+\.png)", page.read_text("utf-8")))
-    assert shown <= {picture.name for picture in tmp_path.iterdir()}
+    if page.name != "README.md":  # which borrows its pictures
+        shown = set(re.findall(r"images/([\w-]+\.png)", page.read_text("utf-8")))
+        assert shown == {picture.name for picture in tmp_path.iterdir()}
+
+
+def test_links_lead_to_files_and_every_picture_is_shown():
+    linked = {
+        (page.parent / target).resolve()
+        for page in [*DOCS.parent.glob("*.md"), *DOCS.glob("*.md"), *DOCS.glob("jobs/*.md")]
+        for target in re.findall(r"\]\(([\w./-]+)[#)]", page.read_text("utf-8"))
+    }
+    assert [path for path in linked if not path.exists()] == []
+    assert set((DOCS / "images").resolve().iterdir()) <= linked
 
 
 def test_docstring_examples():
