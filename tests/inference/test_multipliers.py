@@ -8,8 +8,9 @@ from scipy import stats
 
 from xband.inference.multiplier.curves import Curves
 from xband.inference.multiplier.draws import Multipliers
+from xband.numerics.arrays import read_only
 from xband.numerics.draw_summaries import family_maxima
-from xband.numerics.subset_sums import add_subset_sums, fill_bits, replicate_keys
+from xband.numerics.subset_sums import fill_bits, replicate_keys, subset_sums
 from xband.schemes import streams as drawn
 from xband.schemes.streams import Stream
 
@@ -59,12 +60,15 @@ def test_subset_sums_equal_a_matrix_product(n, k, replicates, chance):
     values, centre, scales = rng.normal(size=(n, k)), rng.normal(size=k), rng.random((2, k))
     values.flags.writeable = False
     chosen = bits_of(STREAM, 512 + n, replicates, chance)[:, 512:]
-    out = np.ones((2, replicates, k))
-    add_subset_sums(values, centre, scales, replicate_keys(STREAM.key, 0, replicates), 512, chance, out)
+    slabs, keys = [(512, values[:1024]), (1536, values[1024:])], replicate_keys(STREAM.key, 0, replicates)
+    out = subset_sums(slabs, centre, scales, keys, chance)
+    # The width of the vectors must not change the rounding.
+    alone = [(first, read_only(part[:, :1].copy())) for first, part in slabs]
+    np.testing.assert_array_equal(subset_sums(alone, centre[:1], scales[:, :1], keys, chance), out[..., :1])
     for sums, terms in zip(
         out, [(values - centre) * scales[0], ((values - centre) * scales[1]) ** 2], strict=True
     ):
-        np.testing.assert_allclose(sums, 1 + chosen @ terms, atol=1e-6 * np.abs(terms).sum(axis=0).max())
+        np.testing.assert_allclose(sums, chosen @ terms, atol=1e-6 * np.abs(terms).sum(axis=0).max())
 
 
 @given(st.integers(1, 4), st.integers(1, 150), st.booleans())

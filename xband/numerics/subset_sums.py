@@ -5,7 +5,8 @@ all those rows: a two-point multiplier stays one bit. numba does not vectorise a
 innermost steps are written as LLVM vector code, which any processor can run.
 """
 
-import itertools
+import functools
+from collections.abc import Iterable
 from typing import Any
 
 import numba
@@ -16,116 +17,93 @@ from xband.numerics.arrays import Floats, Ints
 from xband.numerics.counter_rng import word
 from xband.numerics.jit import kernel, llvm_for
 
-LANES = 16
 # Sums are float32 within a segment of rows and float64 across them. Fixed segments make rounding repeatable.
 SEGMENT = 512
 # The rows of each table, for the 64 rows of one random word. Wider tables would leave the fastest cache.
 _WIDTHS = (6, 6, 6, 6, 6, 6, 6, 6, 6, 5, 5)
 _ENTRIES = sum(2**width for width in _WIDTHS)
-_VECTOR, _DOUBLES = ir.VectorType(ir.FloatType(), LANES), ir.VectorType(ir.DoubleType(), LANES)
+
+# An entry for each column that is summed at once. The compiler knows a tuple's length, and so the vectors'.
+Lanes = tuple[int, ...]
 
 
-def _row(context: Any, builder: Any, kind: Any, array: Any, index: Any) -> Any:
-    data = context.make_array(kind)(context, builder, array).data
-    return builder.gep(builder.bitcast(data, _VECTOR.as_pointer()), [index], source_etype=_VECTOR)
+class _Vectors:
+    """Writes code on the contiguous arrays among an intrinsic's arguments, of which the last is the lanes."""
+
+    def __init__(self, context: Any, builder: Any, signature: Any, args: Any) -> None:
+        self.context, self.builder, self.kinds, self.args = context, builder, signature.args, args
+
+    def _pointer(self, array: int, start: Any) -> tuple[Any, Any]:
+        """To the entries from a flat index, which by default is the argument after the array."""
+        data = self.context.make_array(self.kinds[array])(self.context, self.builder, self.args[array]).data
+        vector = ir.VectorType(self.context.get_data_type(self.kinds[array].dtype), len(self.kinds[-1]))
+        first = self.builder.gep(data, [start or self.args[array + 1]])
+        return self.builder.bitcast(first, vector.as_pointer()), vector
+
+    def load(self, array: int, start: Any = None) -> Any:
+        pointer, vector = self._pointer(array, start)
+        return self.builder.load(pointer, align=4, typ=vector)
+
+    def store(self, values: Any) -> Any:
+        """Into the first array."""
+        pointer, vector = self._pointer(0, None)
+        self.builder.store(self.builder.fptrunc(values, vector), pointer, align=4)
+        return self.context.get_dummy_value()
 
 
-def _load(builder: Any, pointer: Any) -> Any:
-    return builder.load(pointer, align=4, typ=_VECTOR)
+def _plain_add(out: Floats, at: int, first: Floats, i: int, second: Floats, j: int, lanes: Lanes) -> None:
+    out.flat[at : at + len(lanes)] = first.flat[i : i + len(lanes)] + second.flat[j : j + len(lanes)]
 
 
-def _plain_extend(table: Floats, target: int, source: int, rows: Floats, row: int) -> None:
-    table[target] = table[source] + rows[row]
-
-
-@llvm_for(_plain_extend)
-def _extend(typing: Any, table: Any, target: Any, source: Any, rows: Any, row: Any) -> Any:
+@llvm_for(_plain_add)
+def _add(typing: Any, out: Any, at: Any, first: Any, i: Any, second: Any, j: Any, lanes: Any) -> Any:
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        to, old, new = (
-            _row(context, builder, signature.args[array], args[array], args[index])
-            for array, index in ((0, 1), (0, 2), (3, 4))
-        )
-        builder.store(builder.fadd(_load(builder, old), _load(builder, new)), to, align=4)
-        return context.get_dummy_value()
+        vectors = _Vectors(context, builder, signature, args)
+        one = vectors.load(2)
+        return vectors.store(builder.fadd(one, builder.fpext(vectors.load(4), one.type)))
 
-    return numba.void(table, numba.int64, numba.int64, rows, numba.int64), generate
+    return numba.void(out, numba.int64, first, numba.int64, second, numba.int64, lanes), generate
 
 
-def _plain_look_up(sums: Floats, replicate: int, table: Floats, bits: np.uint64) -> None:
+def _plain_standardise(out: Floats, at: int, values: Floats, i: int, units: Floats, lanes: Lanes) -> None:
+    out.flat[at : at + len(lanes)] = (values.flat[i : i + len(lanes)] - units[0]) * units[1]
+
+
+@llvm_for(_plain_standardise)
+def _standardise(typing: Any, out: Any, at: Any, values: Any, i: Any, units: Any, lanes: Any) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        vectors = _Vectors(context, builder, signature, args)
+        centre, scale = (vectors.load(4, ir.IntType(64)(start)) for start in (0, len(lanes)))
+        return vectors.store(builder.fmul(builder.fsub(vectors.load(2), centre), scale))
+
+    return numba.void(out, numba.int64, values, numba.int64, units, lanes), generate
+
+
+def _plain_look_up(sums: Floats, at: int, table: Floats, bits: np.uint64, lanes: Lanes) -> None:
     """Add the entry of each table that its part of ``bits`` selects."""
     terms, rest, first = [], int(bits), 0
     for width in _WIDTHS:
         rest, entry = divmod(rest, 2**width)
-        terms.append(table[first + entry])
+        terms.append(table.reshape(-1, len(lanes))[first + entry])
         first += 2**width
-    sums[replicate] += sum(terms[::2]) + sum(terms[1::2])
+    sums[at : at + len(lanes)] += sum(terms[::2]) + sum(terms[1::2])
 
 
 @llvm_for(_plain_look_up)
-def _look_up(typing: Any, sums: Any, replicate: Any, table: Any, bits: Any) -> Any:
+def _look_up(typing: Any, sums: Any, at: Any, table: Any, bits: Any, lanes: Any) -> Any:
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        integer = ir.IntType(64)
-        target = _row(context, builder, signature.args[0], args[0], args[1])
+        vectors, integer = _Vectors(context, builder, signature, args), ir.IntType(64)
         terms, shift, first = [], 0, 0
         for width in _WIDTHS:
             entry = builder.and_(builder.lshr(args[3], integer(shift)), integer(2**width - 1))
-            at = _row(context, builder, signature.args[2], args[2], builder.add(entry, integer(first)))
-            terms.append(_load(builder, at))
+            terms.append(
+                vectors.load(2, builder.mul(builder.add(entry, integer(first)), integer(len(lanes))))
+            )
             shift, first = shift + width, first + 2**width
-        chains = [list(itertools.accumulate(terms[start::2], builder.fadd))[-1] for start in (0, 1)]
-        builder.store(builder.fadd(_load(builder, target), builder.fadd(*chains)), target, align=4)
-        return context.get_dummy_value()
+        chains = [functools.reduce(builder.fadd, terms[start::2]) for start in (0, 1)]
+        return vectors.store(builder.fadd(vectors.load(0), builder.fadd(*chains)))
 
-    return numba.void(sums, numba.int64, table, numba.uint64), generate
-
-
-def _doubles(context: Any, builder: Any, kind: Any, array: Any, start: Any) -> Any:
-    """A pointer to LANES values of a contiguous float64 array, from the flat index ``start``."""
-    data = context.make_array(kind)(context, builder, array).data
-    return builder.bitcast(builder.gep(data, [start]), _DOUBLES.as_pointer())
-
-
-def _plain_narrow(rows: Floats, row: int, values: Floats, start: int, centre: Floats, scale: Floats) -> None:
-    rows[row] = (values.flat[start : start + LANES] - centre) * scale
-
-
-@llvm_for(_plain_narrow)
-def _narrow(typing: Any, rows: Any, row: Any, values: Any, start: Any, centre: Any, scale: Any) -> Any:
-    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        zero = ir.IntType(64)(0)
-        value, middle, factor = (
-            builder.load(_doubles(context, builder, signature.args[i], args[i], at), align=8, typ=_DOUBLES)
-            for i, at in ((2, args[3]), (4, zero), (5, zero))
-        )
-        narrowed = builder.fptrunc(builder.fmul(builder.fsub(value, middle), factor), _VECTOR)
-        builder.store(narrowed, _row(context, builder, signature.args[0], args[0], args[1]), align=4)
-        return context.get_dummy_value()
-
-    return numba.void(rows, numba.int64, values, numba.int64, centre, scale), generate
-
-
-def _plain_widen(out: Floats, start: int, sums: Floats, replicate: int) -> None:
-    out.flat[start : start + LANES] += sums[replicate]
-
-
-@llvm_for(_plain_widen)
-def _widen(typing: Any, out: Any, start: Any, sums: Any, replicate: Any) -> Any:
-    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        target = _doubles(context, builder, signature.args[0], args[0], args[1])
-        part = _load(builder, _row(context, builder, signature.args[2], args[2], args[3]))
-        total = builder.fadd(builder.load(target, align=8, typ=_DOUBLES), builder.fpext(part, _DOUBLES))
-        builder.store(total, target, align=8)
-        return context.get_dummy_value()
-
-    return numba.void(out, numba.int64, sums, numba.int64), generate
-
-
-@kernel
-def _aligned(rows: int) -> Floats:
-    """(rows, LANES) zeros, each row in one cache line."""
-    buffer = np.zeros((rows + 1) * LANES, np.float32)
-    start = -np.int64(buffer.ctypes.data) % 64 // 4
-    return buffer[start : start + rows * LANES].reshape(rows, LANES)
+    return numba.void(sums, numba.int64, table, numba.uint64, lanes), generate
 
 
 @kernel
@@ -156,78 +134,95 @@ def replicate_keys(key: np.uint64, first: int, count: int) -> Ints:
 
 
 @kernel
-def _tabulate(rows: Floats, row: int, table: Floats) -> None:
-    first = 0
+def _tabulate(rows: Floats, row: int, table: Floats, lanes: Lanes) -> None:
+    first, step = 0, len(lanes)
     for width in _WIDTHS:
         for bit in range(width):
             for entry in range(first, first + (1 << bit)):
-                _extend(table, entry + (1 << bit), entry, rows, row)
+                _add(table, (entry + (1 << bit)) * step, table, entry * step, rows, row * step, lanes)
             row += 1
         first += 1 << width
 
 
 @kernel
-def _load_rows(values: Floats, left: int, centre: Floats, scale: Floats, squared: bool, rows: Floats) -> None:
-    """The columns of a segment from ``left`` on, standardised, into ``rows``. The rest of it is zero."""
-    (height, k), width = values.shape, min(LANES, values.shape[1] - left)
-    own_centre, own_scale = centre[left : left + width], scale[left : left + width]
-    if width == LANES:
-        rows[height:] = 0
-        for i in range(height):
-            _narrow(rows, i, values, i * k + left, own_centre, own_scale)
-    else:
-        rows[:] = 0
-        for i in range(height):
-            source = values[i, left:]
-            for j in range(width):
-                rows[i, j] = (source[j] - own_centre[j]) * own_scale[j]
-    if squared:
-        for i in range(height):
-            for j in range(LANES):
-                rows[i, j] *= rows[i, j]
-
-
-@kernel
-def _move_sums(sums: Floats, left: int, out: Floats) -> None:
-    """Add ``sums`` to the columns of ``out`` from ``left`` on, and clear them."""
-    count, k = out.shape
-    for b in range(count):
-        if left + LANES <= k:
-            _widen(out, b * k + left, sums, b)
+def _load_rows(values: Floats, left: int, units: Floats, squared: bool, rows: Floats, lanes: Lanes) -> None:
+    """The columns of a segment from ``left`` on, less ``units[0]`` and times ``units[1]``; then zeros."""
+    (height, k), step = values.shape, len(lanes)
+    for i in range(height):
+        if i * k + left + step <= height * k:  # spare lanes may read on into the next row
+            _standardise(rows, i * step, values, i * k + left, units, lanes)
         else:
-            target = out[b, left:]
-            for j in range(len(target)):
-                target[j] += sums[b, j]
-    sums[:] = 0
+            for j in range(k - left):
+                rows[i * step + j] = (values[i, left + j] - units[0, j]) * units[1, j]
+    for i in range(height * step if squared else 0):
+        rows[i] *= rows[i]
+    for i in range(height * step, (height + -height % 64) * step):
+        rows[i] = 0
 
 
 @kernel
-def add_subset_sums(
+def _move_sums(sums: Floats, left: int, out: Floats, lanes: Lanes) -> None:
+    """Add ``sums`` to the columns of ``out`` from ``left`` on, and clear them."""
+    (count, k), step = out.shape, len(lanes)
+    for b in range(count):
+        if left + step <= k:
+            _add(out, b * k + left, out, b * k + left, sums, b * step, lanes)
+        else:
+            for j in range(k - left):
+                out[b, left + j] += sums[b * step + j]
+    for i in range(len(sums)):
+        sums[i] = 0
+
+
+@kernel
+def _add_subset_sums(
     values: Floats,
-    centre: Floats,
-    scales: Floats,
+    units: Floats,
     keys: Ints,
     first_row: int,
     chance: tuple[int, int],
+    work: tuple[Floats, Floats, Floats],
     out: Floats,
+    lanes: Lanes,
 ) -> None:
-    """Add to (p, b, k) ``out`` the sums of ``((values - centre) * scales[p]) ** (p + 1)`` over each subset.
-
-    Replicate b's subset is the set bits that ``fill_bits`` makes of its key and ``chance``: row i, counted
-    so that the values start at ``first_row``, has bit ``i % 64`` of word ``i // 64``.
-    """
-    rows, table, sums = _aligned(SEGMENT), _aligned(_ENTRIES), _aligned(len(keys))
+    (rows, table, sums), step = work, len(lanes)
     bits = np.empty((SEGMENT // 64, len(keys)), np.uint64)
     for top in range(0, len(values), SEGMENT):
         segment = values[top : top + SEGMENT]
         words = -(-len(segment) // 64)
         fill_bits(keys, (first_row + top) // 64, chance[0], chance[1], bits[:words])
         for power in range(len(out)):
-            for left in range(0, len(centre), LANES):
-                _load_rows(segment, left, centre, scales[power], power == 1, rows[: 64 * words])
+            for strip in range(units.shape[1]):
+                _load_rows(segment, strip * step, units[power, strip], power == 1, rows, lanes)
                 for w in range(words):
-                    _tabulate(rows, 64 * w, table)
-                    own = bits[w]
+                    _tabulate(rows, 64 * w, table, lanes)
                     for b in range(len(keys)):
-                        _look_up(sums, b, table, own[b])
-                _move_sums(sums, left, out[power])
+                        _look_up(sums, b * step, table, bits[w, b], lanes)
+                _move_sums(sums, strip * step, out[power], lanes)
+
+
+def _aligned(size: int) -> Floats:
+    """Zeros that start on a cache line."""
+    buffer = np.zeros(size + 16, np.float32)
+    return buffer[-buffer.ctypes.data % 64 // 4 :][:size]
+
+
+def subset_sums(
+    slabs: Iterable[tuple[int, Floats]], centre: Floats, scales: Floats, keys: Ints, chance: tuple[int, int]
+) -> Floats:
+    """(p, b, k) sums of ``((values - centre) * scales[p]) ** (p + 1)`` over each replicate's subset.
+
+    Each slab is its first row, a multiple of ``SEGMENT``, and its contiguous values. Replicate b's subset is
+    the set bits that ``fill_bits`` makes of its key and ``chance``. Row i has bit i % 64 of word i // 64.
+    """
+    powers, k = scales.shape
+    step = 8 if k <= 8 else 16
+    strips = -(-k // step)
+    units = np.zeros((powers, 2, strips * step))
+    units[:, 0, :k], units[:, 1, :k] = centre, scales
+    units = units.reshape(powers, 2, strips, step).swapaxes(1, 2).copy()
+    work = _aligned(SEGMENT * step), _aligned(_ENTRIES * step), _aligned(len(keys) * step)
+    out = np.zeros((powers, len(keys), max(k, step)))
+    for first_row, values in slabs:
+        _add_subset_sums(values, units, keys, first_row, chance, work, out, (0,) * step)
+    return np.ascontiguousarray(out[:, :, :k])

@@ -158,7 +158,7 @@ class Multipliers:
         return np.multiply(found, factor, out=found)
 
     def _two_point_sums(self, curves: Curves, replicates: range, powers: int) -> Floats:
-        from xband.numerics.subset_sums import add_subset_sums, replicate_keys
+        from xband.numerics.subset_sums import replicate_keys, subset_sums
 
         low, high = (-1.0, 1.0) if self.kind == "rademacher" else (drawn.MAMMEN_LOW, drawn.MAMMEN_HIGH)
         keys = replicate_keys(self.stream.key, replicates.start, len(replicates))
@@ -167,10 +167,8 @@ class Multipliers:
         chance = _HIGH_CHANCE[self.kind]
 
         def total(rows: range) -> Floats:
-            sums = np.zeros((powers, len(keys), curves.cells))
-            for slab in curves.slabs(rows):
-                add_subset_sums(curves.read(slab), curves.mean, scales, keys, slab.start, chance, sums)
-            return sums
+            slabs = ((slab.start, curves.read(slab)) for slab in curves.slabs(rows))
+            return subset_sums(slabs, curves.mean, scales, keys, chance)
 
         sums = sum_over_rows(total, curves.units, curves.cells * len(keys) // 16)
         sums[1:] += low**2
