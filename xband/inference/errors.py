@@ -9,18 +9,12 @@ from typing import Any, ClassVar, Protocol, runtime_checkable
 import numpy as np
 import scipy
 
-from xband import options
 from xband.core import Block, Estimator, Field, Fields, Floats, Influence, Ints, Link, Profile, Source, Status
 from xband.inference.pivots import Pivots, Scale
 from xband.inference.screening import BlockFit
 from xband.inference.supt import BandMethod, Calibration, Limits, Maxima, SupT
-from xband.numerics.threads import slices, spans
+from xband.numerics.threads import Stoppable
 from xband.schemes.streams import Stream
-
-# Both factors are rounded to whole numbers whose products sum to under 2^24. Single precision is then
-# exact, so it is twice as fast and still gives one answer for any split of the cells.
-DIRECTION_SIZE, CURVE_SIZE = 2**11, 2**12
-LEVELS = 4096
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -281,53 +275,52 @@ class _SkewedT(Pivots):
         return self._at_normal_score(np.maximum(score_of(score, self.factors), self.alone))
 
 
-@functools.cache
-def _normal_levels() -> Floats:
-    return scipy.special.ndtri((np.arange(LEVELS) + 0.5) / LEVELS).astype(np.float32)
+def _signs(stream: Stream, shape: tuple[int, int]) -> Floats:
+    return np.random.default_rng(int(stream.key)).integers(2, size=shape).astype(np.float32) * 2 - 1
 
 
-@functools.lru_cache(maxsize=5)
-def _directions(stream: Stream, replicates: range, factors: int) -> Floats:
-    """(factors, b) random directions of length DIRECTION_SIZE."""
-    from xband.numerics.sphere import directions
+@functools.lru_cache(maxsize=8)
+def _directions(stream: Stream, batch: int, factors: int) -> tuple[Floats, Floats]:
+    """The signs that give a batch of random directions, and the lengths of those among the factors."""
+    from xband.numerics.sphere import LANES, fold_extremes, mixed, order_for
 
-    return directions(
-        stream.key, replicates.start, len(replicates), factors, _normal_levels(), DIRECTION_SIZE
-    ).T
+    order = order_for(factors)
+    signs, axes = (
+        _signs(stream.child(batch), (order, LANES)),
+        mixed(np.eye(factors), _signs(stream, (2, order))),
+    )
+    directions = np.full((factors, signs.size), -np.inf, np.float32)
+    fold_extremes(axes, signs, np.arange(factors), np.ones(2, np.float32), directions)
+    return signs, np.sqrt(np.einsum("fb,fb->b", directions, directions)).clip(1.0)
 
 
 def largest_cosines(
     curves: Floats, families: int, supt: SupT, stream: Stream, replicates: int, loadings: Floats | None = None
 ) -> Floats:
     """(1 or e, families, b): the extreme cosine between a random direction and a family's curves."""
-    from xband.numerics.sphere import fold_combinations, fold_extremes
+    from xband.numerics.sphere import LANES, fold_combinations, fold_extremes, mixed, order_for
 
-    estimands, cells, factors = len(curves if loadings is None else loadings), *curves.shape[1:]
+    members = curves if loadings is None else loadings
+    (estimands, cells), factors = members.shape[:2], curves.shape[2]
     group = np.arange(estimands)[:, None] * (0 if supt.joint_estimands else families)
-    group = group + np.arange(cells) * families // cells
-    signs = {"two-sided": (1, -1), "lower": (1, 1), "upper": (-1, -1)}[supt.side]
-    rounded = np.rint(curves * CURVE_SIZE, out=np.empty(curves.shape, np.float32))
-    if loadings is None:
-        rounded, group = rounded.reshape(-1, 1, factors), group.reshape(-1, 1)
-    else:
-        rounded, group = np.ascontiguousarray(rounded.transpose(1, 0, 2)), np.ascontiguousarray(group.T)
+    group = np.where(np.vecdot(members, members) > 0, group + np.arange(cells) * families // cells, -1)
+    sides = np.array({"two-sided": (1, -1), "lower": (1, 1), "upper": (-1, -1)}[supt.side], np.float32)
+    if loadings is not None:
+        curves, group = curves.transpose(1, 0, 2), group.T.copy()
         loadings = np.ascontiguousarray(loadings.transpose(1, 0, 2), np.float32)
-    if not (live := rounded.any(axis=(1, 2))).all():
-        rounded, group, loadings = rounded[live], group[live], None if loadings is None else loadings[live]
-    largest = np.empty((1 if supt.joint_estimands else estimands, families, replicates), np.float32)
-    for span in spans(replicates, 4096):
-        directions = _directions(stream, span, factors)
-        part = np.full((len(largest) * families, len(span)), -np.inf, np.float32)
-        most = min(256, options.current().block_bytes // (4 * len(span))) // rounded.shape[1]
-        for rows in slices(len(rounded), most):
-            products = rounded[rows].reshape(-1, factors) @ directions
-            if loadings is None:
-                fold_extremes(products, group[rows, 0], *signs, part)
-            else:
-                fold_combinations(products, loadings[rows], group[rows], *signs, part)
-        largest[..., span.start : span.stop] = part.reshape(len(largest), families, -1)
-    largest /= DIRECTION_SIZE * CURVE_SIZE
-    return largest
+    order = order_for(factors)
+    blocks = mixed(curves.reshape(-1, factors), _signs(stream, (2, order)))
+    largest = np.empty(((1 if supt.joint_estimands else estimands) * families, replicates), np.float32)
+    for batch, first in enumerate(Stoppable(range(0, replicates, order * LANES))):
+        signs, lengths = _directions(stream, batch, factors)
+        own = largest[:, first : first + signs.size]
+        products = np.full(own.shape, -np.inf, np.float32)
+        if loadings is None:
+            fold_extremes(blocks, signs, group.ravel(), sides, products)
+        else:
+            fold_combinations(blocks, signs, loadings, group, sides, products)
+        np.divide(products, lengths[: own.shape[1]], out=own)
+    return largest.reshape(-1, families, replicates)
 
 
 def under_one_scale(cosines: Floats, inverse_dof: Floats, factors: int, stream: Stream) -> Floats:

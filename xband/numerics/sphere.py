@@ -1,73 +1,171 @@
-"""Random directions, and the extremes of their products with curves."""
+"""The extreme cosines between random directions and many curves, by fast Hadamard transforms.
 
-import math
+Three rounds of random signs, each followed by a Hadamard matrix, act like a random rotation (Yu et al.
+2016). Its rows are the directions, and a curve meets each in 8 additions rather than 256
+multiplications. All replicates share the first two rounds, and each vector lane has a third of its own.
+Sums are taken in a fixed order, so single precision gives one answer for any split of the curves.
+"""
 
+from typing import Any
+
+import numba
 import numpy as np
+from llvmlite import ir
 
 from xband.numerics.arrays import Floats, Ints
-from xband.numerics.counter_rng import word
-from xband.numerics.jit import kernel
+from xband.numerics.jit import kernel, llvm_for
+
+LANES, RADIX = 8, 16
+_VECTOR = ir.VectorType(ir.FloatType(), LANES)
+
+
+def order_for(dimensions: int) -> int:
+    """Of the Hadamard matrix. A curve is padded with zeros to that length."""
+    return max(RADIX**2, 1 << (dimensions - 1).bit_length())
+
+
+def _plain_butterflies(source: Floats, signs: Floats, out: Floats, first: int, stride: int) -> None:
+    """Transform RADIX rows of ``source * signs`` into ``out``. A source may be one lane of such an array."""
+    at = slice(first, first + RADIX * stride, stride)
+    rows = source[at].reshape(RADIX, -1) * signs[at]
+    for _ in range(RADIX.bit_length() - 1):
+        rows = np.concatenate([rows[::2] + rows[1::2], rows[::2] - rows[1::2]])
+    out[at] = rows
+
+
+@llvm_for(_plain_butterflies)
+def _butterflies(typing: Any, source: Any, signs: Any, out: Any, first: Any, stride: Any) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        places = [builder.add(args[3], builder.mul(args[4], args[4].type(i))) for i in range(RADIX)]
+        arrays = [context.make_array(signature.args[i])(context, builder, args[i]) for i in range(3)]
+
+        def row(array: int, place: Any) -> Any:
+            start = builder.bitcast(arrays[array].data, _VECTOR.as_pointer())
+            return builder.gep(start, [place], source_etype=_VECTOR)
+
+        def signed(place: Any) -> Any:
+            if source.ndim == 2:
+                values = builder.load(row(0, place), align=4, typ=_VECTOR)
+            else:
+                one = builder.load(builder.gep(arrays[0].data, [builder.mul(place, place.type(LANES))]))
+                values = builder.insert_element(_VECTOR(None), one, ir.IntType(32)(0))
+                values = builder.shuffle_vector(values, values, ir.VectorType(ir.IntType(32), LANES)(None))
+            return builder.fmul(values, builder.load(row(1, place), align=4, typ=_VECTOR))
+
+        rows = list(map(signed, places))
+        for _ in range(RADIX.bit_length() - 1):
+            rows = [*map(builder.fadd, rows[::2], rows[1::2]), *map(builder.fsub, rows[::2], rows[1::2])]
+        for values, place in zip(rows, places, strict=True):
+            builder.store(values, row(2, place), align=4)
+        return context.get_dummy_value()
+
+    return numba.void(source, signs, out, numba.int64, numba.int64), generate
 
 
 @kernel
-def directions(key: np.uint64, first: int, count: int, dimensions: int, levels: Floats, size: int) -> Floats:
-    """(count, dimensions) whole numbers, in rows of length ``size``, from 4096 normal ``levels``."""
-    out, normal = np.empty((count, dimensions), np.float32), np.empty(dimensions + 4)
+def _transform(source: Floats, signs: Floats, ones: Floats, out: Floats) -> None:
+    """The Hadamard matrix times (order, LANES) ``source * signs``."""
+    order = len(out)
+    for first in range(0, order, RADIX):
+        _butterflies(source, signs, out, first, 1)
+    for j in range(order // RADIX):
+        _butterflies(out, ones, out, j // RADIX * RADIX**2 + j % RADIX, RADIX)
+    half = RADIX**2
+    while half < order:
+        for j in range(order * LANES // 2):
+            row, lane = j // LANES + j // (LANES * half) * half, j % LANES
+            one, other = out[row, lane], out[row + half, lane]
+            out[row, lane], out[row + half, lane] = one + other, one - other
+        half *= 2
+
+
+@kernel
+def _mix(blocks: Floats, signs: Floats, ones: Floats) -> None:
+    for i in range(len(blocks)):
+        for turn in range(len(signs)):
+            _transform(blocks[i], signs[turn], ones, blocks[i])
+
+
+def mixed(curves: Floats, signs: Floats) -> Floats:
+    """(k, dimensions) curves after the rounds with (2, order) ``signs``, as (k / LANES, order, LANES)."""
+    (count, dimensions), order = curves.shape, signs.shape[1]
+    blocks, whole = np.zeros((count // LANES + 1, order, LANES), np.float32), count // LANES * LANES
+    blocks[:-1, :dimensions] = curves[:whole].reshape(-1, LANES, dimensions).mT
+    blocks[-1, :dimensions, : count - whole] = curves[whole:].T
+    _mix(blocks, np.repeat(signs[..., None], LANES, axis=2), np.ones((order, LANES), np.float32))
+    return blocks
+
+
+@kernel
+def _raise_to(best: Floats, values: Floats, count: int, sides: Floats) -> None:
+    first, second = sides[0], sides[1]
     for b in range(count):
-        replicate_key = word(key, first + b)
-        for j in range(0, dimensions, 5):
-            bits = word(replicate_key, j)
-            for part in range(5):
-                normal[j + part] = levels[np.int64(bits >> np.uint64(12 * part) & np.uint64(4095))]
-        squares = 0.0
-        for j in range(dimensions):
-            squares += normal[j] * normal[j]
-        scale = size / math.sqrt(squares)
-        for j in range(dimensions):
-            out[b, j] = np.rint(normal[j] * scale)
-    return out
+        one, other = first * values[b], second * values[b]
+        value = one if one > other else other
+        best[b] = value if value > best[b] else best[b]
 
 
 @kernel
-def fold_extremes(products: Floats, group: Ints, sign: int, other_sign: int, largest: Floats) -> None:
-    """Raise ``largest[group[i]]`` to row i of ``products`` times either sign."""
-    first, second = np.float32(sign), np.float32(other_sign)
-    for i in range(len(products)):
-        row, best = products[i], largest[group[i]]
-        for b in range(len(row)):
-            one, other = first * row[b], second * row[b]
-            value = one if one > other else other
-            best[b] = value if value > best[b] else best[b]
+def fold_extremes(blocks: Floats, signs: Floats, group: Ints, sides: Floats, largest: Floats) -> None:
+    """Raise ``largest[group[i]]`` to the products of mixed curve i with directions, times either of ``sides``.
+
+    The (order, LANES) ``signs`` give that many directions. A curve in group -1 is passed over.
+    """
+    ones, products = np.full(signs.shape, 1, np.float32), np.empty(signs.shape, np.float32)
+    flat = products.reshape(-1)
+    for i in range(len(group)):
+        if group[i] >= 0:
+            _transform(blocks[i // LANES, :, i % LANES], signs, ones, products)
+            _raise_to(largest[group[i]], flat, largest.shape[1], sides)
 
 
 @kernel
 def fold_combinations(
-    products: Floats, loadings: Floats, group: Ints, sign: int, other_sign: int, largest: Floats
+    blocks: Floats, signs: Floats, loadings: Floats, group: Ints, sides: Floats, largest: Floats
 ) -> None:
-    """``fold_extremes`` for (k, e, p) combinations of the (k p, b) products, in (k, e) groups."""
-    cells, estimands, count = loadings.shape
-    first, second = np.float32(sign), np.float32(other_sign)
-    squares = np.empty(products.shape[1], np.float32)
+    """``fold_extremes`` for (k, e, p) unit combinations of each cell's p curves, in (k, e) groups."""
+    (cells, estimands, p), count = loadings.shape, largest.shape[1]
+    ones, products = np.full(signs.shape, 1, np.float32), np.empty((p, len(signs), LANES), np.float32)
+    rows, open_replicates = products.reshape(p, -1), np.empty(signs.size, np.uint32)
+    values, extremes = np.empty(signs.size, np.float32), np.empty(signs.size, np.float32)
     for i in range(cells):
-        rows, own = products[i * count : (i + 1) * count], np.ascontiguousarray(loadings[i].T)
-        squares[:] = 0.0
-        for row in rows:
-            for b in range(len(squares)):
-                squares[b] += row[b] * row[b]
-        sizes = (own * own).sum(axis=0)
-        used, values = np.flatnonzero(sizes), np.empty(estimands, np.float32)
+        first, last = len(largest), -1
+        for e in range(estimands):
+            if group[i, e] >= 0:
+                first, last = min(first, group[i, e]), max(last, group[i, e])
+        if last < 0:
+            continue
+        for b in range(count):
+            values[b] = 0.0
+        for j in range(p):
+            _transform(blocks[(i * p + j) // LANES, :, (i * p + j) % LANES], signs, ones, products[j])
+            for b in range(count):
+                values[b] += rows[j, b] * rows[j, b]
         # By Cauchy and Schwarz, most replicates of a cell cannot reach its family's largest so far.
-        reach, best = np.float32(1.001 * sizes.max()), largest[group[i, 0]]
-        one_family = group[i, 0] == group[i, -1]
-        for b in range(len(squares)):
-            if one_family and best[b] > 0 and reach * squares[b] < best[b] * best[b]:
-                continue
-            values[:] = 0.0
-            for j in range(count):
-                product = rows[j, b]
-                for e in range(estimands):
-                    values[e] += own[j, e] * product
-            for at in used:
-                value = max(first * values[at], second * values[at])
-                if value > largest[group[i, at], b]:
-                    largest[group[i, at], b] = value
+        best, slack, kept = largest[first], np.float32(1.001 if first == last else np.inf), np.uint64(0)
+        for b in range(count):
+            values[b] = slack * values[b] - best[b] * abs(best[b])
+        for b in range(count):
+            open_replicates[kept] = b
+            kept += np.uint64(not values[b] < 0)
+        for j in range(p):
+            for b in range(kept):
+                rows[j, b] = rows[j, open_replicates[b]]
+        padded = -(-np.int64(kept) // (4 * LANES)) * (4 * LANES)  # so that no loop has a scalar end
+        for b in range(padded):
+            extremes[b] = -np.inf
+        for e in range(estimands):
+            if group[i, e] >= 0:
+                loading = loadings[i, e, 0]
+                for b in range(padded):
+                    values[b] = loading * rows[0, b]
+                for j in range(1, p):
+                    loading = loadings[i, e, j]
+                    for b in range(padded):
+                        values[b] += loading * rows[j, b]
+                _raise_to(extremes, values, padded, sides)
+            if e == estimands - 1 if first == last else group[i, e] >= 0:
+                best = largest[max(group[i, e], first)]
+                for b in range(kept):
+                    at = open_replicates[b]
+                    best[at], extremes[b] = max(best[at], extremes[b]), -np.inf
