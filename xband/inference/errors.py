@@ -2,7 +2,7 @@
 
 import functools
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, ClassVar, Protocol, runtime_checkable
 
@@ -243,13 +243,8 @@ class _SkewedT(Pivots):
 
         super().__init__(supt, link, measured)
         self.factors, self.alone = factors, self._normal_score(np.array(1 - supt.level))
-        self.inverse_dof = 1 / measured["dof"].ravel()
-        self.skew = measured["skew"].ravel() * (-1 if supt.side == "upper" else 1)
-        self.p_value = np.minimum(self._each(tail_probabilities, self.pivot), 1.0)
-
-    def _each(self, function: Callable[..., Floats], values: Floats) -> Floats:
-        flat = np.broadcast_to(values, self.pivot.shape).flatten()
-        return function(flat, self.inverse_dof, self.skew, self.supt.tails).reshape(self.pivot.shape)
+        self.law = 1 / measured["dof"], measured["skew"] * (-1 if supt.side == "upper" else 1), supt.tails
+        self.p_value = np.minimum(tail_probabilities(self.pivot, *self.law), 1.0)
 
     def _normal_score(self, tail: Floats) -> Floats:
         return -scipy.special.ndtri(tail / self.supt.tails)
@@ -257,7 +252,7 @@ class _SkewedT(Pivots):
     def _at_normal_score(self, z: Floats) -> Limits:
         from xband.numerics.tails import critical_values
 
-        return self.at(self._each(critical_values, z))
+        return self.at(critical_values(z, *self.law))
 
     def pointwise(self) -> tuple[Limits, Floats]:
         return self._at_normal_score(self.alone), self.p_value
@@ -334,7 +329,7 @@ def under_one_scale(cosines: Floats, inverse_dof: Floats, factors: int, stream: 
     t = np.ascontiguousarray(score_of(cosines.astype(np.float64), factors).transpose(2, 0, 1))
     scores = np.repeat(stream.child("scale").normal(range(len(t)), 1), t.shape[2], axis=1)
     normals_to_errors(t, scores, inverse_dof[None], np.zeros(t.shape[1:]), np.ones(t.shape[1:]))
-    tails = tail_probabilities(t.ravel(), np.tile(inverse_dof, len(t)), np.zeros(t.size), 1).reshape(t.shape)
+    tails = tail_probabilities(t, inverse_dof, np.zeros(1), 1)
     shared = cosine_of(-scipy.special.ndtri(tails), factors).transpose(1, 2, 0)
     return np.where(np.isfinite(cosines) & (inverse_dof[:, None] > 0), shared, cosines).astype(np.float32)
 

@@ -9,11 +9,10 @@ Parameters are (location, log scale, shape, slopes...). Covariates shift the val
 scale them by ``exp(slopes @ x)``.
 """
 
-import math
-
 import numpy as np
 
 from xband.numerics.arrays import Floats, Ints
+from xband.numerics.elementary import exp, log
 from xband.numerics.jit import summing_kernel
 
 LOCATION, LOG_SCALE, SHAPE, SLOPES = range(4)
@@ -22,33 +21,11 @@ LOCATION, LOG_SCALE, SHAPE, SLOPES = range(4)
 VALUE, D_S, D_X, D_SS, D_SX, D_XX, S, LEVER = range(8)
 SERIES_BELOW = 1e-3  # of shape s, where the closed forms cancel
 
-# The library's log and exp take one value at a time. These two vectorise, which makes a fit twice as fast.
-_ROOT_HALF = np.float64(math.sqrt(0.5)).view(np.int64)
-_ATANH = tuple(2 / (2 * j + 1) for j in reversed(range(10)))
-_EXP = tuple(1 / math.factorial(j) for j in reversed(range(13)))
-_LN2 = math.log(2)
-
-
-@summing_kernel
-def _log(x: float) -> float:
-    """Of a positive, normal number."""
-    bits = np.float64(x).view(np.int64)
-    exponent = np.int32((bits - _ROOT_HALF) >> 52)
-    mantissa = np.int64(bits - (np.int64(exponent) << 52)).view(np.float64)
-    z, total = (mantissa - 1) / (mantissa + 1), 0.0
-    for term in _ATANH:
-        total = total * (z * z) + term
-    return float(z * total + exponent * _LN2)
-
 
 @summing_kernel
 def _exp(x: float) -> float:
     """It is level beyond 1e130 and its reciprocal, so that a weight of zero still cancels it."""
-    x = min(max(x, -300.0), 300.0)
-    exponent, total = np.floor(x / _LN2 + 0.5), 0.0
-    for term in _EXP:
-        total = total * (x - exponent * _LN2) + term
-    return float(total * np.int64((np.int64(np.int32(exponent)) + 1023) << 52).view(np.float64))
+    return exp(min(max(x, -300.0), 300.0))
 
 
 @summing_kernel
@@ -83,7 +60,7 @@ def _terms(
         s = work[S, i]
         a = shape * s
         series = s * (1 - a * (1 / 2 - a * (1 / 3 - a / 4)))
-        closed = _log(1 + a if a > -1 else 1.0) * per_shape
+        closed = log(1 + a if a > -1 else 1.0) * per_shape
         work[D_S, i] = series if abs(a) < SERIES_BELOW else closed
     for i in range(n):
         work[D_X, i] = exposure[i] * _exp(-work[D_S, i])

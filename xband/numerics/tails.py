@@ -3,6 +3,9 @@
 SciPy's functions take microseconds a cell. The normal score of t is nearly Wallace's (1959) closed form, and
 the ratio of the two is smooth, so that ratio is tabulated from SciPy's incomplete beta function. Quantiles
 are then right to five digits or so.
+
+Skewness is taken out by the normalising transformation ``log(1 + rate t) / rate``, with a rate of two thirds
+of it.
 """
 
 import math
@@ -11,13 +14,16 @@ import numpy as np
 import scipy
 
 from xband.numerics.arrays import Floats
-from xband.numerics.jit import kernel
+from xband.numerics.elementary import LARGEST_EXPONENT, exp, expm1, log, log1p, polynomial
+from xband.numerics.jit import summing_kernel
+from xband.numerics.threads import slices
 
 # The skewness correction is a first-order one, so it is continued linearly once its exponent is about 1.
 # Otherwise a short, skewed record, whose t is large too, gets limits far beyond any of its values.
 STEEPEST = 1.2
 LEAST_ROOT = 0.25  # below it, at few degrees of freedom, the approximation falls too fast and turns negative
-RUN = 2**14  # cells whose roots are sought together, few enough to stay in cache
+RUN = 2**12  # cells that are taken together, few enough to stay in cache
+SETTLED = 1e-4  # the relative size of a last Newton step, which leaves an error of about its square
 
 # The table is even in 1 / (1 + dof) and in score / (score + MIDDLE_SCORE), as far as these ends.
 LEAST_DOF, MIDDLE_SCORE, LARGEST_SCORE, STEPS = 0.25, 3.0, 36.0, 128
@@ -34,139 +40,148 @@ def _score_ratios() -> Floats:
     return -scipy.special.ndtri_exp(np.where(log_x > -16, near, far) - math.log(2)) / score
 
 
-_RATIOS = _score_ratios()
+def _mills_terms() -> tuple[float, ...]:
+    """Of P in the normal tail exp(-x^2 / 2) (1 - w) (1 + w P(w)) / 2, at w = x / (x + MIDDLE_SCORE)."""
+
+    def exact(w: Floats) -> Floats:
+        return (scipy.special.erfcx(MIDDLE_SCORE * w / (1 - w) / math.sqrt(2)) / (1 - w) - 1) / w
+
+    fitted = np.polynomial.Chebyshev.interpolate(exact, 15, [0, 0.93])
+    return tuple(fitted.convert(kind=np.polynomial.Polynomial).coef[::-1].tolist())
 
 
-@kernel
-def _ratio(score: float, inverse_dof: float) -> float:
-    row = STEPS * (1 + LEAST_DOF) * inverse_dof / (1 + inverse_dof)
-    column = STEPS * (1 + MIDDLE_SCORE / LARGEST_SCORE) * (1 - MIDDLE_SCORE / (score + MIDDLE_SCORE))
-    if not (row >= 0 and column >= 0):
-        return np.nan
-    row, column = min(row, STEPS - 1e-9), min(column, STEPS - 1e-9)
-    i, j = int(row), int(column)
-    low = _RATIOS[i, j] + (column - j) * (_RATIOS[i, j + 1] - _RATIOS[i, j])
-    high = _RATIOS[i + 1, j] + (column - j) * (_RATIOS[i + 1, j + 1] - _RATIOS[i + 1, j])
-    return low + (row - i) * (high - low)
+_RATIOS, _MILLS = _score_ratios().ravel(), _mills_terms()
+_LEAST_GROWTH, _MOST_GROWTH = math.expm1(-STEEPEST), math.expm1(STEEPEST)
+_COLUMNS = STEPS * (1 + MIDDLE_SCORE / LARGEST_SCORE)
 
 
-@kernel
-def t_of(z: Floats, inverse_dof: Floats) -> Floats:
-    """The values of t that are as rare as the normal scores ``z``. Arrays are flat."""
-    score, going = np.abs(z), np.ones(len(z), np.bool_)
-    for _ in range(30):  # the ratio hardly depends on the score, so three rounds are usual
-        for i in range(len(z)):
-            if going[i]:
-                last, score[i] = score[i], abs(z[i]) / _ratio(score[i], inverse_dof[i])
-                going[i] = abs(score[i] - last) > 1e-8 * score[i]
-        if not going.any():
-            break
-    for i in range(len(z)):
-        v = inverse_dof[i] + 1e-20
-        score[i] = math.copysign(math.sqrt(math.expm1(score[i] ** 2 * v * (1 + v / 2)) / v), z[i])
-    return score
+@summing_kernel
+def _rate(skew: float) -> float:
+    return 2 * skew / 3 if abs(skew) > 1e-30 or skew != skew else 1e-30
 
 
-@kernel
-def _score(t: float, inverse_dof: float) -> float:
-    """Wallace's form."""
-    v = inverse_dof + 1e-20
-    return math.copysign(math.sqrt(math.log1p(t * t * v) / (v * (1 + v / 2))), t)
+@summing_kernel
+def _add_tail(
+    t: Floats, inverse_dof: Floats, skew: Floats, sign: float, tail: Floats, density: Floats
+) -> None:
+    """Add those on one side. In short loops, the processor works on several cells at once."""
+    n = len(t)
+    x, slope, rows, columns = np.empty(n), np.empty(n), np.empty(n), np.empty(n)
+    for i in range(n):  # the normalising transformation
+        rate = sign * _rate(skew[i])
+        growth = min(max(rate * t[i], _LEAST_GROWTH), _MOST_GROWTH)
+        slope[i] = 1 / (1 + growth)
+        x[i] = (log1p(growth) + (rate * t[i] - growth) * slope[i]) / rate
+    for i in range(n):  # Wallace's form
+        v, u = max(inverse_dof[i], 1e-20), x[i]
+        x[i] = math.copysign(math.sqrt(log1p(u * u * v) / (v * (1 + v / 2))), u)
+        slope[i] *= u / ((1 + u * u * v) * (1 + v / 2) * x[i])
+        row = STEPS * (1 + LEAST_DOF) * v / (1 + v)
+        column = _COLUMNS * abs(x[i]) / (abs(x[i]) + MIDDLE_SCORE)
+        rows[i] = row if row < STEPS - 1e-9 else STEPS - 1e-9
+        columns[i] = column if column < STEPS - 1e-9 else STEPS - 1e-9
+    for i in range(n):  # its ratio to the normal score, and the rise of that over a column
+        r, c = np.int32(rows[i]), np.int32(columns[i])
+        at, down = np.uint32(r * (STEPS + 1) + c), rows[i] - r
+        left = _RATIOS[at] + down * (_RATIOS[at + STEPS + 1] - _RATIOS[at])
+        rise = _RATIOS[at + 1] + down * (_RATIOS[at + STEPS + 2] - _RATIOS[at + 1]) - left
+        ratio = left + (columns[i] - c) * rise
+        x[i] *= ratio
+        slope[i] *= ratio + rise * columns[i] * (1 - columns[i] / _COLUMNS)
+    for i in range(n):
+        w, height = abs(x[i]) / (abs(x[i]) + MIDDLE_SCORE), exp(-x[i] * x[i] / 2)
+        beyond = height * (1 - w) * (1 + w * polynomial(_MILLS, w)) / 2
+        beyond = 0.0 if x[i] * x[i] / 2 > LARGEST_EXPONENT else beyond
+        tail[i] += 1 - beyond if x[i] < 0 else beyond
+        density[i] += height * slope[i] / math.sqrt(2 * math.pi)
 
 
-@kernel
-def _stretch(t: float, skew: float) -> float:
-    """Lengthen the tail on the side of ``skew`` and shorten the other: exponentially, then linearly."""
-    bend = 2 * skew / 3
-    if abs(bend) < 1e-9:
-        return t
-    curved = min(max(bend * t, -STEEPEST), STEEPEST)
-    grown = math.expm1(curved)
-    return (grown + (1 + grown) * (bend * t - curved)) / bend
+def _tail_and_density(t: Floats, inverse_dof: Floats, skew: Floats, tails: int) -> Floats:
+    found = np.zeros((2, len(t)))
+    for sign in (-1.0, 1.0)[:tails]:
+        _add_tail(t, inverse_dof, skew, sign, *found)
+    return found
 
 
-@kernel
-def _unstretch(t: float, skew: float) -> float:
-    bend = 2 * skew / 3
-    if abs(bend) < 1e-9:
-        return t
-    curved = min(max(bend * t, math.expm1(-STEEPEST)), math.expm1(STEEPEST))
-    return (math.log1p(curved) + (bend * t - curved) / (1 + curved)) / bend
-
-
-@kernel
 def tail_probabilities(t: Floats, inverse_dof: Floats, skew: Floats, tails: int) -> Floats:
-    """P(T > t), or P(|T| > t) with two tails. Arrays are flat.
+    """P(T > t), or P(|T| > t) with two tails. The arrays broadcast.
 
     Right-skewed noise comes with a small standard error when it errs low, so the left tail is long.
     """
-    total, x = np.zeros(len(t)), np.empty(len(t))
-    for side in range(tails):  # in short loops, the processor works on several cells at once
-        for i in range(len(t)):
-            x[i] = _unstretch(t[i], (2 * side - 1) * skew[i])
-        for i in range(len(t)):
-            x[i] = _score(x[i], inverse_dof[i])
-        for i in range(len(t)):
-            x[i] *= _ratio(abs(x[i]), inverse_dof[i])
-        for i in range(len(t)):
-            total[i] += 0.5 * math.erfc(x[i] / math.sqrt(2))
-    return total
+    given = np.array(np.broadcast_arrays(t, inverse_dof, skew), np.float64)
+    flat = given.reshape(3, -1)
+    for run in slices(flat.shape[1], RUN):
+        flat[0, run] = _tail_and_density(flat[0, run], flat[1, run], flat[2, run], tails)[0]
+    return given[0].copy()
 
 
-@kernel
-def _stretched(t: Floats, skew: Floats) -> Floats:
-    stretched = np.empty(len(t))
-    for i in range(len(t)):
-        stretched[i] = _stretch(t[i], skew[i])
-    return stretched
+# The rows of a search for critical values: what is given, the bracket so far, and each cell's place.
+_T, _INVERSE_DOF, _SKEW, _TARGET, _LOW, _HIGH, _PLACE = range(7)
+
+
+@summing_kernel
+def _newton_step(search: Floats, tail: Floats, density: Floats, roots: Floats) -> int:
+    """Between logarithms, or else a bisection. The cells that go on are moved to the front, and counted."""
+    now, target, going = search[_T], search[_TARGET], 0
+    for i in range(len(tail)):
+        density[i] = now[i] * exp(log(tail[i] / target[i]) * tail[i] / (now[i] * density[i]))
+    for i in range(len(tail)):
+        t, new, above = now[i], density[i], tail[i] > target[i]
+        low, high = t if above else search[_LOW, i], search[_HIGH, i] if above else t
+        settled = abs(new - t) < SETTLED * t and tail[i] > 0
+        if not (settled or low < new < high):
+            new = t / 4 if low == 0 else 4 * t if high == np.inf else math.sqrt(low) * math.sqrt(high)
+        roots[np.uint32(search[_PLACE, i])] = new
+        search[_T, going], search[_LOW, going], search[_HIGH, going] = new, low, high
+        for row in (_INVERSE_DOF, _SKEW, _TARGET, _PLACE):
+            search[row, going] = search[row, i]
+        going += not settled
+    return going
 
 
 @np.errstate(all="ignore")
 def critical_values(z: Floats, inverse_dof: Floats, skew: Floats, tails: int) -> Floats:
-    """The values that are exceeded as often as a normal exceeds ``z``. Arrays are flat."""
-    t = t_of(z, inverse_dof)
-    critical = _stretched(t, np.abs(skew) if tails == 2 else -skew)
-    if tails == 2:
-        skewed = np.flatnonzero(critical > t * (1 + 1e-9))
-        for start in range(0, len(skewed), RUN):
-            at = skewed[start : start + RUN]
-            critical[at] = _two_sided(z[at], inverse_dof[at], skew[at], t[at], critical[at])
-    return critical
+    """The values that are exceeded as often as a normal exceeds ``z``. The arrays broadcast."""
+    v, sign = np.maximum(inverse_dof, 1e-20), np.where(z < 0, -1.0, 1.0)
+    # The inverse of Wallace's form is the first guess. It must not overflow where the root does not.
+    guess = np.sqrt(np.expm1(np.minimum(z * z * v * (1 + v / 2), 600)) / v) + 0 * skew
+    guess, target = np.where(np.isinf(z) & (guess > 0), np.inf, guess), tails * scipy.special.ndtr(-np.abs(z))
+    given = [each.ravel() for each in np.broadcast_arrays(guess, v, sign * skew, target)]
+    roots = given[_T].copy()
+    for run in slices(len(roots), RUN):
+        search = np.empty((_PLACE + 1, run.stop - run.start))
+        search[:_LOW] = [each[run] for each in given]
+        search[_LOW], search[_HIGH], search[_PLACE] = 0.0, np.inf, np.arange(search.shape[1])
+        if not (wanted := (search[_T] > 0) & (search[_TARGET] > 0)).all():
+            search = search.compress(wanted, axis=1)
+        going = search.shape[1]
+        for _ in range(100):  # three rounds are usual
+            t, own_v, own_skew = search[:_TARGET, :going]
+            tail, density = _tail_and_density(t, own_v, own_skew, tails)
+            if not (going := _newton_step(search, tail, density, roots[run])):
+                break
+    return sign * roots.reshape(guess.shape)
 
 
-def _two_sided(z: Floats, v: Floats, skew: Floats, t: Floats, far: Floats) -> Floats:
-    """By secants, between logarithms. The root lies near ``t``, and under ``far``, the longer tail's own."""
-    target = np.log(scipy.special.erfc(z / math.sqrt(2)))
-    a, miss_a = np.log(t), np.log(tail_probabilities(t, v, skew, 2)) - target
-    # The first step takes its slope from Wallace's form.
-    fall = np.exp(-z * z / 2 - target) * t * t / (math.sqrt(math.pi / 2) * z * (1 + v * t * t) * (1 + v / 2))
-    b = np.fmin(a + miss_a / fall, top := np.log(far))
-    roots, going = np.empty(len(z)), np.arange(len(z))
-    for _ in range(12):
-        miss_b = np.log(tail_probabilities(np.exp(b), v, skew, 2)) - target
-        step = np.where(miss_a == miss_b, 0.0, miss_b * (b - a) / (miss_b - miss_a))
-        roots[going] = root = np.minimum(b - step, top)
-        # The next miss is less than this product.
-        if not len(on := np.flatnonzero((np.abs(miss_a * miss_b) >= 1e-10) & (miss_a != miss_b))):
-            break
-        a, b, miss_a = b[on], root[on], miss_b[on]
-        going, v, skew, target, top = (x[on] for x in (going, v, skew, target, top))
-    return np.exp(roots)
-
-
-@kernel
+@summing_kernel
 def normals_to_errors(
     draws: Floats, scores: Floats, inverse_dof: Floats, skew: Floats, scale: Floats
 ) -> None:
     """Turn (b, e, k) normal draws into skewed t errors in place. (b, k) normal ``scores`` set their scale."""
-    ninth = 2 * inverse_dof / 9  # Wilson and Hilferty's cube root of a chi-square
-    deviation = np.sqrt(ninth)
-    for b in range(len(draws)):
-        for e in range(draws.shape[1]):
-            row, centre, size = draws[b, e], ninth[e], deviation[e]
-            for k in range(len(row)):
-                root = 1 - centre[k] + size[k] * scores[b, k]
+    count, estimands, cells = draws.shape
+    centre, size, rate, factor = np.empty(cells), np.empty(cells), np.empty(cells), np.empty(cells)
+    for e in range(estimands):
+        skewed = False
+        for k in range(cells):
+            ninth = 2 * inverse_dof[e, k] / 9  # Wilson and Hilferty's cube root of a chi-square
+            centre[k], size[k], rate[k] = 1 - ninth, math.sqrt(ninth), _rate(skew[e, k])
+            factor[k], skewed = scale[e, k] / rate[k], skewed or skew[e, k] != 0
+        for b in range(count):
+            for k in range(cells):
+                root = centre[k] + size[k] * scores[b, k]
                 root = LEAST_ROOT if root < LEAST_ROOT else root
-                row[k] /= root * math.sqrt(root)
-            for k in range(len(row)):
-                row[k] = _stretch(row[k], skew[e, k]) * scale[e, k]
+                draws[b, e, k] *= (rate[k] if skewed else scale[e, k]) / (root * math.sqrt(root))
+            for k in range(cells if skewed else 0):  # the inverse of the normalising transformation
+                exponent = min(max(draws[b, e, k], -STEEPEST), STEEPEST)
+                growth = expm1(exponent)
+                draws[b, e, k] = (growth + (1 + growth) * (draws[b, e, k] - exponent)) * factor[k]
