@@ -35,7 +35,7 @@ def test_every_shape_is_a_spectrum_with_a_weight(length, monthly):
 def test_errors_that_share_a_component_are_matched_in_their_joint_tail():
     weights, sizes, sharing = np.array([0.7, 0.27, 0.03]), np.array([1.0, 1.5, 4.0]), 20.0
     (variance,), (inverse_dof,) = match_mixtures(
-        np.ones((1, 3)), weights[None], 2 * np.log(sizes)[None], np.zeros((1, 1, 3)), np.array([sharing])
+        np.ones((1, 3)), weights[None], 2 * np.log(sizes)[None], np.ones((1, 1, 3)), np.array([sharing])
     )
     limit = critical_values(stats.norm.isf([0.0005]), inverse_dof, np.zeros(1), 2) * variance**0.5
     any_beyond = weights @ (1 - (1 - 2 * stats.norm.sf(limit / sizes)) ** sharing)
@@ -71,7 +71,7 @@ def test_tails_invert_critical_values(tails):
 def test_the_matched_t_has_the_mixtures_tails():
     weights, variances = np.array([0.7, 0.25, 0.05]), np.array([1.0, 2.0, 9.0])
     (variance,), (inverse_dof,) = match_mixtures(
-        np.ones((1, 3)), weights[None], np.log(variances)[None], np.zeros((1, 1, 3)), np.ones(1)
+        np.ones((1, 3)), weights[None], np.log(variances)[None], np.ones((1, 1, 3)), np.ones(1)
     )
     for tail in (0.05, 0.0005):
         exact = optimize.brentq(
@@ -84,7 +84,7 @@ def test_the_matched_t_has_the_mixtures_tails():
 @pytest.mark.parametrize("variance", [1e-20, 1.0, 3e7])
 def test_a_single_normal_is_matched_by_itself(variance):
     matched, inverse_dof = match_mixtures(
-        *np.ones((2, 1, 1)), np.log([[variance]]), np.zeros((1, 1, 1)), np.ones(1)
+        *np.ones((2, 1, 1)), np.log([[variance]]), np.ones((1, 1, 1)), np.ones(1)
     )
     assert matched.item() == pytest.approx(variance, rel=1e-3)
     assert inverse_dof.item() < 1e-3
@@ -101,3 +101,19 @@ def test_the_skewness_correction_grows_only_linearly_in_the_far_tail():
     t = stats.t.isf(stats.norm.sf(4), 3)
     skewed = critical_values(np.array([4.0]), np.array([1 / 3]), np.array([0.75]), 2)
     assert t < skewed < 4 * t
+
+
+@pytest.mark.parametrize("tails", [1, 2])
+def test_extreme_critical_values_invert_too(tails):
+    rng = np.random.default_rng(0)
+    z, skew = rng.uniform([0.001, -5], [8, 5], (100_000, 2)).T
+    inverse_dof = 10 ** rng.uniform(-6, 0.3, len(z))
+    found = tail_probabilities(critical_values(z, inverse_dof, skew, tails), inverse_dof, skew, tails)
+    np.testing.assert_allclose(found, tails * stats.norm.sf(z), rtol=1e-5)
+
+
+def test_critical_values_at_the_ends():
+    z, inverse_dof, skew = np.array(
+        [[0, np.inf, np.nan, 1, 1], [0.1, 0.1, 0.1, np.nan, 0.1], [1, 1, 1, 1, np.nan]]
+    )
+    np.testing.assert_array_equal(critical_values(z, inverse_dof, skew, 2), [0, np.inf, *[np.nan] * 3])

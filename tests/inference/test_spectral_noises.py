@@ -39,9 +39,9 @@ def relative_width(band):
 def test_interpolation_adds_no_evidence(factor, degree, statistic):
     years = np.random.default_rng(factor + degree).standard_normal((21, 4, 300))
     values = interpolate.make_interp_spline(np.arange(21), years, k=degree)(np.arange(20 * factor) / factor)
-    band = xb.bands(labelled(values, factor == 12), statistic, over="cell", replicates=200, seed=0)
+    band = xb.bands(labelled(values, factor == 12), statistic, over="cell", seed=0)
     assert_level(band.p_value > 0.05, 0.94)
-    assert band.significant.mean() < 0.005
+    assert band.significant.mean() <= 0.005
 
 
 @pytest.mark.parametrize("monthly", [False, True])

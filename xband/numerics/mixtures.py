@@ -1,4 +1,4 @@
-"""The t distribution that stands for a mixture of centred normals.
+"""The weights of a mixture of centred normals, and the t distribution that stands for it.
 
 Log variances are binned on a grid of nodes. On a like grid of limits, the mixture's tail is then a sliding
 dot product with one table, and its quantiles lie between two such limits.
@@ -9,138 +9,160 @@ import math
 import numpy as np
 import scipy
 
-from xband.numerics.arrays import Floats
-from xband.numerics.jit import kernel, summing_kernel
-from xband.numerics.tails import t_of
+from xband.numerics.arrays import Bools, Floats, Ints
+from xband.numerics.elementary import log, single_exp
+from xband.numerics.jit import summing_kernel
 
 MOST_INVERSE_DOF = 0.35
-# A mixture and its t agree at the two-sided tail probabilities 0.1 and 0.001.
-INNER, OUTER = 1.6448536269514722, 3.2905267314918945
+# A mixture and its t agree at these two-sided tail probabilities.
+MATCHED = np.array([0.1, 0.001])
 NODES, NODES_BELOW, NODE_STEP = 64, 24, 0.25
 LIMIT_STEP = NODE_STEP / 2  # in the logarithm of a limit, so that limit j is 1 under the variance of node j
-LIMITS = NODES + 16  # the last lies beyond OUTER under every node
+LIMITS = NODES + 16  # the last lies beyond both quantiles under every node
 
 # Entry LIMITS - j + node: the normal tail beyond limit j under that node's variance, and its fall per step.
 _SCALED = np.exp(LIMIT_STEP * (LIMITS - np.arange(LIMITS + NODES)))
 _TAIL = scipy.special.ndtr(-np.minimum(_SCALED, 20))
 _FALL = LIMIT_STEP * _SCALED * np.exp(-(np.minimum(_SCALED, 20) ** 2) / 2) / math.sqrt(2 * math.pi)
 _INVERSE_DOFS = 1e-4 + (MOST_INVERSE_DOF - 1e-4) * np.linspace(0, 1, 257) ** 2
-_OUTER_OVER_INNER = np.divide(*(t_of(np.full_like(_INVERSE_DOFS, z), _INVERSE_DOFS) for z in (OUTER, INNER)))
+_INNER_T, _OUTER_T = -scipy.special.stdtrit(1 / _INVERSE_DOFS, MATCHED[:, None] / 2)
+_FIRST_LIMITS = NODES_BELOW + 1 + (np.log(-scipy.special.ndtri(MATCHED / 2)) / LIMIT_STEP).astype(np.int64)
 
 
-@kernel
-def relative_likelihoods(log_level: Floats, factor: Floats, penalty: Floats) -> tuple[Floats, Floats]:
-    """``log_level * factor - penalty`` less each row's greatest, and that. The last two have 1 or k rows."""
-    k, shapes = log_level.shape
-    relative, best = np.empty((k, shapes), np.float32), np.empty(k)
-    row, lanes = np.full(shapes + 31, -np.inf), np.empty(32)  # one running maximum would not vectorise
-    for i in range(k):
-        levels, times, less, out = (
-            log_level[i],
-            factor[i % len(factor)],
-            penalty[i % len(penalty)],
-            relative[i],
-        )
+@summing_kernel
+def _in_order(bits: np.int64) -> np.int64:
+    """Integers in the order of the doubles with these bits, and back. Their maximum vectorises."""
+    return bits ^ np.int64(2**63 - 1) if bits < 0 else bits
+
+
+@summing_kernel
+def relative_likelihoods(
+    levels: Floats, factor: Floats, penalty: Floats, least: Floats, relative: Floats, kept: Bools
+) -> None:
+    """Likelihoods ``levels ** factor / exp(penalty)``, for the rows whose greatest reaches ``exp(least)``.
+
+    Those rows are marked in ``kept``. They fill the top of ``relative``, over their greatest, and the top of
+    the (k, shapes) ``levels``, as logarithms. ``factor`` and ``penalty`` have 1 or k rows.
+    """
+    shapes, count = levels.shape[1], 0
+    logs, row = np.empty(shapes), np.empty(shapes)
+    for i in range(len(levels)):
+        times, own, top = factor[i % len(factor)], i % len(penalty), np.int64(-(2**63))
         for s in range(shapes):
-            row[s] = levels[s] * times - less[s]
-        lanes[:] = -np.inf
-        for start in range(0, shapes, 32):
-            run = row[start : start + 32]
-            for j in range(len(run)):
-                lanes[j] = run[j] if run[j] > lanes[j] else lanes[j]
-        top = best[i] = lanes.max()
+            found = log(levels[i, s])
+            logs[s] = found if (levels[i, s] > 0) & (levels[i, s] < np.inf) else np.nan
+        for s in range(shapes):
+            row[s] = logs[s] * times - penalty[own, s]
+            top = max(top, _in_order(np.float64(row[s]).view(np.int64)))
+        best = np.int64(_in_order(top)).view(np.float64)
+        kept[i] = not best < least[i]
         for s in range(shapes):  # doubles, and subnormal numbers, are slow in what follows
-            out[s] = -80.0 if row[s] - top < -80.0 else row[s] - top
-    return relative, best
+            levels[count, s] = logs[s]
+            relative[count, s] = single_exp(max(np.float32(row[s] - best), np.float32(-80)))
+        count += kept[i]
 
 
 @summing_kernel
-def _at_limit(mass: Floats, table: Floats, limit: int) -> float:
-    total, entries = 0.0, table[LIMITS - limit :]
-    for node in range(NODES):
-        total += mass[node] * entries[node]
-    return total
+def _bin(
+    likelihood: Floats, prior: Floats, log_level: Floats, log_gain: Floats, masses: Floats, centres: Floats
+) -> None:
+    """Fill (e, k, NODES) ``masses`` about each mixture's mean log variance, and ``centres`` with that."""
+    shapes = prior.shape[1]
+    weights, uppers, nodes = np.empty(shapes), np.empty(shapes), np.empty(shapes, np.uint32)
+    # Neighbouring shapes fall on one node, and would wait for each other if they shared one set of sums.
+    sums = np.zeros((4 * NODES, 2))
+    for i in range(len(likelihood)):
+        total, family, own = 0.0, i % len(prior), i % log_gain.shape[1]
+        for s in range(shapes):
+            weights[s] = likelihood[i, s] * prior[family, s]
+            total += weights[s]
+        for e in range(len(log_gain)):
+            centre = 0.0
+            for s in range(shapes):
+                uppers[s] = log_level[i, s] + log_gain[e, own, s]
+                centre += weights[s] * uppers[s]
+            centre = centres[e, i] = centre / total
+            for s in range(shapes):
+                at = (uppers[s] - centre) / NODE_STEP + NODES_BELOW
+                at = at if at > 0.0 else 0.0
+                at = at if at < NODES - 1.001 else NODES - 1.001
+                nodes[s], uppers[s] = np.int32(at) + NODES * (s & 3), weights[s] * (at - np.floor(at))
+            for s in range(shapes):
+                node, weight, upper = nodes[s], weights[s], uppers[s]
+                sums[node, 0] += weight
+                sums[node, 1] += upper
+            carried = 0.0
+            for node in range(NODES):
+                held = upper = 0.0
+                for at in range(node, node + 4 * NODES, NODES):
+                    held, upper = held + sums[at, 0], upper + sums[at, 1]
+                    sums[at, 0] = sums[at, 1] = 0.0
+                masses[e, i, node], carried = (carried + held - upper) / total, upper
 
 
-@kernel
-def _quantile(mass: Floats, z: float, tail: Floats, fall: Floats) -> float:
-    """Where the mixture has the tail that one normal has at ``z``."""
-    target, limit = 0.5 * math.erfc(z / math.sqrt(2)), NODES_BELOW + int(math.log(z) / LIMIT_STEP) + 1
-    near, far = _at_limit(mass, tail, limit), _at_limit(mass, tail, limit + 1)
-    while near < target:
-        limit -= 1
-        near, far = _at_limit(mass, tail, limit), near
-    while far > target:
-        limit += 1
-        near, far = far, _at_limit(mass, tail, limit + 1)
+@summing_kernel
+def _bracket(masses: Floats, tables: Floats, table: Ints, target: float, first: int, found: Floats) -> None:
+    """Fill (5, m) ``found`` with the limit before each quantile, then the tail and its fall there and next.
+
+    The (m, NODES) ``masses`` each have one of the (some, 2, entries) ``tables`` of a tail and its fall.
+    """
+    for i in range(len(masses)):
+        own, limit, direction = table[i % len(table)], first, 0
+        while True:
+            near = far = near_fall = far_fall = 0.0
+            tail, fall = tables[own, 0, LIMITS - 1 - limit :], tables[own, 1, LIMITS - 1 - limit :]
+            for node in range(NODES):
+                mass = masses[i, node]
+                near, far = near + mass * tail[node + 1], far + mass * tail[node]
+                near_fall, far_fall = near_fall + mass * fall[node + 1], far_fall + mass * fall[node]
+            step = -1 if near < target else 1 if far > target else 0
+            if step == 0 or step == -direction or not 0 <= limit + step < LIMITS:
+                break
+            limit, direction = limit + step, step
+        found[0, i], found[1, i], found[2, i], found[3, i], found[4, i] = (
+            limit,
+            near,
+            far,
+            near_fall,
+            far_fall,
+        )
+
+
+def _log_quantiles(masses: Floats, sharing: Floats, which: int) -> Floats:
+    """Of (e, k, NODES) masses, at ``MATCHED[which]``, for 1 or k values of ``sharing``."""
+    distinct, table = np.unique(sharing, return_inverse=True)
+    count, within = distinct[:, None], np.log1p(-2 * _TAIL)
+    tables = np.stack([-np.expm1(count * within) / (2 * count), _FALL * np.exp((count - 1) * within)], axis=1)
+    found, target = np.empty((5, masses.size // NODES)), MATCHED[which] / 2
+    _bracket(masses.reshape(-1, NODES), tables, table, target, _FIRST_LIMITS[which], found)
+    limit, near, far, near_fall, far_fall = found.reshape(5, *masses.shape[:2])
     # Hermite's cubic for the place between the two limits, against the logarithm of the tail.
-    drop = math.log(near / far)
-    gone = math.log(near / target) / drop
-    first = drop * near / _at_limit(mass, fall, limit)
-    last = drop * far / _at_limit(mass, fall, limit + 1)
+    drop = np.log(near / far)
+    gone, first, last = np.log(near / target) / drop, drop * near / near_fall, drop * far / far_fall
     place = gone + gone * (1 - gone) * ((first - 1) * (1 - gone) - (last - 1) * gone)
-    return math.exp(LIMIT_STEP * (limit + place - NODES_BELOW))
+    return LIMIT_STEP * (limit + place - NODES_BELOW)
 
 
 @summing_kernel
-def _bin(weights: Floats, log_level: Floats, log_gain: Floats, places: Floats, masses: Floats) -> float:
-    """Fill ``masses[0]`` about the mean log variance, and return that mean."""
-    total = centre = 0.0
-    for s in range(len(weights)):
-        total += weights[s]
-        centre += weights[s] * (log_level[s] + log_gain[s])
-    centre /= total
-    if not math.isfinite(centre):
-        return np.nan
-    for s in range(len(weights)):
-        at = (log_level[s] + log_gain[s] - centre) / NODE_STEP + NODES_BELOW
-        at = at if at > 0.0 else 0.0
-        places[s] = at if at < NODES - 1.001 else NODES - 1.001
-    # Neighbouring shapes fall on one node, and would wait for each other if they shared a row.
-    masses[:] = 0.0
-    for s in range(len(weights)):
-        row, column = np.uint64(2 * (s & 3)), np.uint64(np.int32(places[s]))
-        masses[row, column] += weights[s]
-        masses[row + np.uint64(1), column] += weights[s] * places[s]
-    carried = 0.0
-    for node in range(NODES):
-        held = masses[0, node] + masses[2, node] + masses[4, node] + masses[6, node]
-        upper = masses[1, node] + masses[3, node] + masses[5, node] + masses[7, node] - node * held
-        masses[0, node], carried = (carried + held - upper) / total, upper
-    return centre
+def _take_logs(values: Floats) -> None:
+    for i in range(len(values)):
+        found = log(values[i])
+        values[i] = found if values[i] < np.inf else np.nan
 
 
-@kernel
 def match_mixtures(
-    likelihood: Floats, prior: Floats, log_level: Floats, log_gain: Floats, sharing: Floats
+    likelihood: Floats, prior: Floats, log_level: Floats, gain: Floats, sharing: Floats
 ) -> tuple[Floats, Floats]:
     """The (e, k) squared scale and inverse degrees of freedom of the t that matches each mixture in the tail.
 
-    Components have weights of the (k, shapes) ``likelihood`` times the (1 or k, shapes) ``prior``, and log
-    variances of ``log_level`` plus the (e, 1 or k, shapes) ``log_gain``. Where (k,) ``sharing`` errors have
-    one component between them, the outer tail is the chance that any exceeds a limit, over their number.
+    Components have weights of the (k, shapes) ``likelihood`` times the (1 or k, shapes) ``prior``. Their
+    variances are the level times the positive (e, 1 or k, shapes) ``gain``, which is overwritten. Where (k,)
+    ``sharing`` errors have one component between them, the outer tail is the chance that any exceeds a limit,
+    over their number.
     """
-    variance, inverse_dof = np.full((2, len(log_gain), len(likelihood)), np.nan)
-    (weights, places), masses = np.empty((2, prior.shape[1])), np.empty((8, NODES))
-    ratios, tail, fall = _OUTER_OVER_INNER, _TAIL.copy(), _FALL.copy()
-    for i in range(len(likelihood)):
-        for j in range(len(tail) if i == 0 or sharing[i] != sharing[i - 1] else 0):
-            within = math.log1p(-2 * _TAIL[j])
-            tail[j] = -math.expm1(sharing[i] * within) / (2 * sharing[i])
-            fall[j] = _FALL[j] * math.exp((sharing[i] - 1) * within)
-        np.multiply(likelihood[i], prior[i % len(prior)], weights)
-        for e in range(len(log_gain)):
-            centre = _bin(weights, log_level[i], log_gain[e, i % log_gain.shape[1]], places, masses)
-            if math.isnan(centre):
-                continue
-            inner, outer = _quantile(masses[0], INNER, _TAIL, _FALL), _quantile(masses[0], OUTER, tail, fall)
-            above = min(max(int(np.searchsorted(ratios, outer / inner)), 1), len(ratios) - 1)
-            part = min(
-                max((outer / inner - ratios[above - 1]) / (ratios[above] - ratios[above - 1]), 0.0), 1.0
-            )
-            inverse_dof[e, i] = _INVERSE_DOFS[above - 1] + part * (
-                _INVERSE_DOFS[above] - _INVERSE_DOFS[above - 1]
-            )
-            variance[e, i] = math.exp(centre) * inner**2
-    inner_t = t_of(np.full(variance.size, INNER), inverse_dof.ravel()).reshape(variance.shape)
-    return variance / inner_t**2, inverse_dof
+    masses, centres = np.empty((len(gain), len(likelihood), NODES)), np.empty((len(gain), len(likelihood)))
+    _take_logs(flat := gain.ravel())
+    _bin(likelihood, prior, log_level, flat.reshape(gain.shape), masses, centres)
+    inner, outer = _log_quantiles(masses, np.ones(1), 0), _log_quantiles(masses, sharing, 1)
+    inverse_dof = np.interp(np.exp(outer - inner) + 0 * centres, _OUTER_T / _INNER_T, _INVERSE_DOFS)
+    return np.exp(centres + 2 * inner) / np.interp(inverse_dof, _INVERSE_DOFS, _INNER_T) ** 2, inverse_dof

@@ -100,14 +100,13 @@ def mixed(curves: Floats, signs: Floats) -> Floats:
 def _raise_to(best: Floats, values: Floats, count: int, sides: Floats) -> None:
     first, second = sides[0], sides[1]
     for b in range(count):
-        one, other = first * values[b], second * values[b]
-        value = one if one > other else other
-        best[b] = value if value > best[b] else best[b]
+        # Adding zero keeps the store unconditional. A masked one is several times slower on AMD's processors.
+        best[b] = max(best[b], max(first * values[b], second * values[b])) + np.float32(0)
 
 
 @kernel
 def fold_extremes(blocks: Floats, signs: Floats, group: Ints, sides: Floats, largest: Floats) -> None:
-    """Raise ``largest[group[i]]`` to the products of mixed curve i with directions, times either of ``sides``.
+    """Raise ``largest[group[i]]`` to the products of mixed curve i with directions, times both ``sides``.
 
     The (order, LANES) ``signs`` give that many directions. A curve in group -1 is passed over.
     """
@@ -151,7 +150,7 @@ def fold_combinations(
         for j in range(p):
             for b in range(kept):
                 rows[j, b] = rows[j, open_replicates[b]]
-        padded = -(-np.int64(kept) // (4 * LANES)) * (4 * LANES)  # so that no loop has a scalar end
+        padded = -(-int(np.int64(kept)) // (4 * LANES)) * (4 * LANES)  # so that no loop has a scalar end
         for b in range(padded):
             extremes[b] = -np.inf
         for e in range(estimands):

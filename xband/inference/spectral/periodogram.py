@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 import scipy
 
-from xband.core import Floats, Ints
+from xband.core import Bools, Floats, Ints
 from xband.inference.spectral.shapes import Shapes
 
 # Shapes describe at most this many slowest cosines. Faster ones say little about the slowest, and are
@@ -100,7 +100,7 @@ class SpectralWindow(NamedTuple):
 class Bands:
     """The bands of frequency of some cells, whose series are padded to one length.
 
-    Series are given with their gaps closed up, for all cells, and are overwritten.
+    Series are given with their gaps closed up, for all cells and at least that long, and are overwritten.
     """
 
     cells: Ints
@@ -130,8 +130,8 @@ class Bands:
         )
 
     def _cosines(self, series: Floats) -> Floats:
-        own = series if series.shape[-2] in (1, len(self.cells)) else series[..., self.cells, : self.length]
-        return scipy.fft.dct(own, n=self.length, norm="ortho", overwrite_x=True)
+        cells = slice(None) if series.shape[-2] in (1, len(self.cells)) else self.cells
+        return scipy.fft.dct(series[..., cells, : self.length], norm="ortho", overwrite_x=True)
 
     def window(self, weights: Floats, crossed: bool = False) -> SpectralWindow:
         """Of (e, 1 or k, n) weights."""
@@ -171,15 +171,17 @@ class Bands:
         while len(cells):
             slow = slice(bands := np.searchsorted(starts, dropped + count))
             own = BandedShapes(*(table[slow] for table in spectra))
-            likelihood, log_level, fits = _whittle(power[:, slow], dof[:, slow], own)
+            least = _least_likelihood(power[:, slow], dof[:, slow])
             if count < self.modelled - dropped:
                 quarter, half = np.searchsorted(starts, [dropped + count // 4, dropped + count // 2])
                 lower, upper = (
                     power[:, at].sum(1) / dof[:, at].sum(1)
                     for at in (slice(quarter, half), slice(half, bands))
                 )
-                fits &= upper > ROLL_OFF * lower
-            fits |= (count := count // 2) < FEWEST_MODELLED
+                least[~(upper > ROLL_OFF * lower)] = np.inf
+            if (count := count // 2) < FEWEST_MODELLED:
+                least[:] = -np.inf
+            fits, likelihood, log_level = _whittle(power[:, slow], dof[:, slow], own, least)
             fast_power = power[:, bands:] / dof[:, bands:]
             parts = whole[..., bands:] * fast_power
             variance = parts.sum(axis=-1)
@@ -188,8 +190,8 @@ class Bands:
                 yield Periodogram(
                     cells=cells[fits],
                     spectra=own,
-                    likelihood=_of(likelihood, fits),
-                    log_level=_of(log_level, fits),
+                    likelihood=likelihood,
+                    log_level=log_level,
                     dof=_of(dof, fits)[:, slow].sum(axis=1),
                     window=_of(whole, fits, 1)[..., slow],
                     cross=_of(cross, fits, 1),
@@ -204,26 +206,35 @@ class Bands:
             dof, whole, cross = _of(dof, ~fits), _of(whole, ~fits, 1), _of(cross, ~fits, 1)
 
 
-def _of(array: Floats, cells: np.ndarray, axis: int = 0) -> Floats:
+def _of(array: Floats, cells: Bools, axis: int = 0) -> Floats:
     """Some cells of an array, unless they all share it."""
     return array if array.shape[axis] == 1 or cells.all() else array.compress(cells, axis)
 
 
-def _whittle(power: Floats, dof: Floats, spectra: BandedShapes) -> tuple[Floats, Floats, np.ndarray]:
-    """Each shape's likelihood relative to the best, the log of its level, and whether the best one fits."""
-    from xband.numerics.mixtures import relative_likelihoods
+def _least_likelihood(power: Floats, dof: Floats) -> Floats:
+    """The log-likelihood under which a shape misfits.
 
-    total = dof.sum(axis=1, keepdims=True)
-    log_level = (power / total) @ spectra.reciprocals
-    np.log(log_level, out=log_level)
-    likelihood, best = relative_likelihoods(log_level, -0.5 * total[:, 0], 0.5 * dof @ spectra.logarithms)
-    # The deviance from a free variance in every band, with Bartlett's correction to its chi-square.
+    That tests its deviance from a free variance in every band, with Bartlett's correction to the chi-square.
+    """
     used = dof[0] > 0
     dof, count = dof[:, used], np.count_nonzero(used)
-    deviance = -2 * best - (dof * np.log(power[:, used] / dof)).sum(axis=1)
     expected = (dof * (np.log(dof / 2) - scipy.special.digamma(dof / 2))).sum(axis=1)
-    misfit = deviance > expected * scipy.special.chdtri(count, MISFIT_LEVEL) / count
-    return np.exp(likelihood, out=likelihood), log_level, ~misfit
+    critical = expected * scipy.special.chdtri(count, MISFIT_LEVEL) / count
+    return -0.5 * (critical + np.vecdot(dof, np.log(power[:, used] / dof)))
+
+
+def _whittle(
+    power: Floats, dof: Floats, spectra: BandedShapes, least: Floats
+) -> tuple[Bools, Floats, Floats]:
+    """The cells whose best shape reaches ``least``, and their shapes' relative likelihoods and log levels."""
+    from xband.numerics.mixtures import relative_likelihoods
+
+    total = dof.sum(axis=1)
+    levels = (power / total[:, None]) @ spectra.reciprocals
+    relative, fits = np.empty(levels.shape, np.float32), np.empty(len(levels), bool)
+    relative_likelihoods(levels, -0.5 * total, 0.5 * dof @ spectra.logarithms, least, relative, fits)
+    kept = slice(np.count_nonzero(fits))
+    return fits, relative[kept], levels[kept]
 
 
 def _left_by_fit(dof: Floats, window: SpectralWindow, fast_terms: Ints) -> Floats:

@@ -59,12 +59,12 @@ def posterior_errors(periodogram: Periodogram, prior: Floats, independent: Float
 
     window = periodogram.window
     gain = (window.reshape(-1, window.shape[-1]) + 1e-300) @ periodogram.spectra.noise
-    log_gain = np.log(gain, out=gain).reshape(*window.shape[:2], -1)
+    gain = gain.reshape(*window.shape[:2], -1)
     # A family pays once for what it does not know about its shape. Cells whose variances go together still
     # have extremes of their own, so many more errors than ``independent`` cells share that payment.
     sharing = np.minimum(independent**3, MOST_SHARING)
     slow_variance, inverse_dof = match_mixtures(
-        periodogram.likelihood, np.atleast_2d(prior), periodogram.log_level, log_gain, sharing
+        periodogram.likelihood, np.atleast_2d(prior), periodogram.log_level, gain, sharing
     )
     variance = slow_variance + periodogram.fast_variance
     slow = slow_variance / variance

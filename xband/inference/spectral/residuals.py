@@ -1,6 +1,6 @@
 """All that the noise model reads from the rows: each kind of residual, reduced to a few numbers a cell."""
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import NamedTuple
@@ -11,7 +11,7 @@ import scipy
 from xband.core import Bools, Fields, Floats, Influence, Ints, Status
 from xband.inference.screening import BlockFit, status_of
 from xband.inference.spectral import joint
-from xband.inference.spectral.periodogram import Bands, Periodogram, SpectralWindow
+from xband.inference.spectral.periodogram import Bands, Periodogram, SpectralWindow, padded_length
 from xband.inference.spectral.seasons import PartsOfYear, without_cycle
 from xband.inference.spectral.shapes import Shapes
 from xband.numerics.deferred import batches
@@ -117,13 +117,16 @@ class Timing:
 
     def monthly(self, residuals: Floats, cells: Ints) -> Bools:
         """Whether each cell's own stamps are months, and few are skipped. A long gap counts as a year."""
-        from xband.numerics.innovations import close_up
+        from xband.numerics.innovations import Gaps
 
         if self.years is None:
             return np.zeros(len(cells), bool)
-        years = self.years if self.starts is None else self.years[self.starts]
-        distinct = cells if np.isnan(residuals).any() else cells[:1]
-        (own,), counts = close_up(years[None, :, None], np.ascontiguousarray(residuals), distinct)
+        years, gaps = (
+            self.years if self.starts is None else self.years[self.starts],
+            Gaps.of(residuals, cells),
+        )
+        own = gaps.close_up(years[None, :, None])[0]
+        counts = gaps.counts[: len(own)]
         steps = np.diff(own).clip(0, 1)  # none is positive beyond a cell's last stamp
         shorter, span = ((steps > 0) & (steps < SHORTEST_MONTH)).sum(axis=1), steps.sum(axis=1)
         return np.broadcast_to(
@@ -209,70 +212,68 @@ class Reader:
     def reduce(
         self, linear: Influence, cells: Ints, monthly: bool
     ) -> tuple[list[Periodogram], Innovations, SlowCosines | None, Floats | None, Floats | None]:
-        from xband.numerics.innovations import close_up, describe, window_sums
+        from xband.numerics.innovations import Gaps, Whitened, window_sums
 
-        timing, guide = self.timing, np.ascontiguousarray(linear.residuals[0])
-        (residuals,), counts = close_up(guide[None], guide, cells)
-        complete = (counts == len(guide)).all()
-        (windows,), _ = close_up(
-            timing.window_numbers[None, :, None], guide, cells[:1] if complete else cells
-        )
-        distinct = cells[:1] if linear.weights.shape[2] == 1 and np.ptp(counts) == 0 else cells
-        groups, parts = Bands.groups(counts, linear.slow_terms), batches(linear.weights)
-        count, first = self.components(len(linear.weights)), min(linear.slow_terms, timing.windows - 1)
-        shocks = np.zeros((len(cells) if count and self.for_draws else 1, len(guide)))
+        timing, estimands = self.timing, len(linear.weights)
+        gaps, first = Gaps.of(linear.residuals[0], cells), min(linear.slow_terms, timing.windows - 1)
+        groups, parts = Bands.groups(gaps.counts, linear.slow_terms), batches(linear.weights)
+        width, count = int(padded_length(gaps.counts.max())), self.components(estimands)
+        whitened = Whitened.of(gaps.close_up(linear.residuals[0][None], width)[0], gaps.counts)
+        windows = gaps.close_up(timing.window_numbers[None, :, None], width)[0].astype(np.uint8)
 
-        def closed(estimands: slice) -> Floats:
-            return close_up(np.ascontiguousarray(linear.weights[estimands], np.float64), guide, distinct)[0]
-
-        def innovations(weights: Floats, window_count: int = 0) -> Innovations:
-            return Innovations(*describe(residuals, weights, counts, windows, window_count, shocks))
+        def closed(some: slice) -> Floats:
+            return gaps.close_up(linear.weights[some], width)
 
         def slow_cosines(series: Floats, stop: int) -> Floats:
-            return scipy.fft.dct(window_sums(series, windows, timing.windows), norm="ortho")[..., :stop]
-
-        def of_batch(weights: Floats) -> tuple[Innovations, Floats | None, list[SpectralWindow]]:
-            slow = slow_cosines(weights, first + joint.SLOW_BEYOND_FIT).copy() if self.for_draws else None
-            return (
-                innovations(weights, timing.windows),
-                slow,
-                [bands.window(weights, count > 0) for bands in groups],
-            )
+            return scipy.fft.dct(window_sums(series, windows, timing.windows), norm="ortho")[
+                ..., :stop
+            ].copy()
 
         loadings = rotation = slow = None
+        moments, curves, slow_weights, spectral_windows = [], [], [], []
         if count:
-            basis, loadings = joint.Components.of(
-                closed, parts, counts[: len(distinct)], len(linear.weights), count
-            )
-        found, slow_weights, spectral_windows = zip(
-            *map(of_batch, [basis.copy()] if count else map(closed, parts)), strict=True
-        )
-        described = Innovations(*_joined(found))
-        if count and self.for_draws:
-            scaled = basis.transpose(1, 0, 2) * np.nan_to_num(shocks)[:, None]
-            rotation = np.linalg.eigh(scaled @ scaled.mT)[1]
-            turned = np.ascontiguousarray((rotation.mT @ basis.transpose(1, 0, 2)).transpose(1, 0, 2))
-            described = innovations(turned)._replace(curves=described.curves)
-        elif count:
-            each = Innovations(*_joined([innovations(closed(some)) for some in parts]))
-            described = each._replace(curves=described.curves)
+            counts = gaps.counts[: max(linear.weights.shape[2], len(gaps.present))]
+            basis, loadings = joint.Components.of(closed, parts, counts, estimands, count)
+            if self.for_draws:
+                rotation, turned = _by_variance(basis, whitened.shocks)
+            moments = [whitened.under(own) for own in ([turned] if self.for_draws else map(closed, parts))]
+        for weights in [basis] if count else map(closed, parts):
+            curves.append(whitened.curves(weights, windows, timing.windows))
+            if not count:
+                moments.append(whitened.under(weights))
+            if self.for_draws:
+                slow_weights.append(slow_cosines(weights, first + joint.SLOW_BEYOND_FIT))
+            spectral_windows.append([bands.window(weights, count > 0) for bands in groups])
         if self.for_draws:
-            slowest = slow_cosines(residuals[None], first + max(joint.BANDWIDTHS))[0, :, first:]
+            slowest = slow_cosines(whitened.residuals[None], first + max(joint.BANDWIDTHS))[0, :, first:]
             slow = SlowCosines(
-                np.concatenate(slow_weights),
+                _stacked(slow_weights),
                 joint.without_bend(slowest) if first == 2 and slowest.shape[1] > 1 else slowest,
             )
-        terms = np.broadcast_to(linear.terms, guide.shape[1])[cells]
+        ratio, inverse_dof, skew = map(_stacked, zip(*moments, strict=True))
+        innovations = Innovations(ratio, inverse_dof, skew, _stacked(curves), whitened.skewness)
+        terms = np.broadcast_to(linear.terms, linear.residuals.shape[2])[cells]
         periodograms = [
             periodogram
             for bands, *own in zip(groups, *spectral_windows, strict=True)
             for periodogram in bands.periodograms(
-                residuals, SpectralWindow(*_joined(own)), terms[bands.cells], self.shapes(monthly)
+                whitened.residuals,
+                SpectralWindow(*map(_stacked, zip(*own, strict=True))),
+                terms[bands.cells],
+                self.shapes(monthly),
             )
         ]
-        return periodograms, described._replace(skewness=found[0].skewness), slow, loadings, rotation
+        return periodograms, innovations, slow, loadings, rotation
 
 
-def _joined(parts: Sequence[Sequence[Floats]]) -> Iterable[Floats]:
-    """Each field of some batches of estimands, for all of them."""
-    return parts[0] if len(parts) == 1 else map(np.concatenate, zip(*parts, strict=True))
+def _by_variance(basis: Floats, shocks: Floats) -> tuple[Floats, Floats]:
+    """The (k, p, p) rotation of (p, 1 or k, n) weights that diagonalises their sandwich, and the result."""
+    scaled = basis.transpose(1, 0, 2) * np.nan_to_num(shocks)[:, None]
+    rotation = np.linalg.eigh(scaled @ scaled.mT)[1]
+    turned = np.empty((len(basis), *shocks.shape))
+    np.matmul(rotation.mT, basis.transpose(1, 0, 2), out=turned.transpose(1, 0, 2))
+    return rotation, turned
+
+
+def _stacked(batches: Sequence[Floats]) -> Floats:
+    return batches[0] if len(batches) == 1 else np.concatenate(batches)
