@@ -231,6 +231,11 @@ def test_stations_are_mapped_if_they_are_many_or_on_request():
     assert_allclose(discs.get_offsets(), places)
     assert_allclose(discs.get_array(), stations.estimate)
     assert_allclose(dots.get_offsets(), places[stations.significant])
+    unplaced = stations.assign_coords(lon=stations.lon.where(stations.lon < 90))
+    assert plot(unplaced, figsize=(4, 3)).get_xlabel() == "lon"
+    assert (
+        plot(band(sex=["f", "m"], station=stations.station.values), figsize=(4, 3)).get_ylabel() == "station"
+    )
     few = stations.isel(station=slice(3))
     assert rows(plot(few, figsize=(4, 3))) == ["s0", "s1", "s2"]
     assert_allclose(plot(few, x="lon", y="lat", figsize=(4, 3)).collections[0].get_offsets(), places[:3])

@@ -116,7 +116,8 @@ def _axis_names(result: xr.Dataset, x: Hashable | None, y: Hashable | None) -> t
     for argument, name in (("x", x), ("y", y)):
         if name is not None and name not in known:
             raise ValueError(f"{argument}={name!r} is not a coordinate of the map; choose from {set(known)}.")
-    complete = [name for name in known if is_ordered(result[name]) and result[name].notnull().all()]
+    # A mesh needs the place of every cell. A station without one is only left out.
+    complete = [n for n in known if is_ordered(result[n]) and (len(dims) == 1 or result[n].notnull().all())]
     east, north = (
         next((name for name in complete if is_geographic(result[name], what)), None)
         for what in ("longitude", "latitude")
@@ -124,8 +125,13 @@ def _axis_names(result: xr.Dataset, x: Hashable | None, y: Hashable | None) -> t
     if x is None and y is None:
         if east is not None and north is not None and {*result[east].dims, *result[north].dims} == set(dims):
             return east, north
-        # Time runs across, and names run up.
-        y, x = sorted(dims, key=lambda d: (is_ordered(result[d]), result[d].dtype.kind in "MO" or d == "x"))
+        # Time runs across, and the longest list of names runs up.
+        y, x = sorted(
+            dims,
+            key=lambda d: (
+                result[d].dtype.kind in "MO" or d == "x" if is_ordered(result[d]) else -result.sizes[d]
+            ),
+        )
     if x is None:
         x = east if result[y].ndim == 2 and east else next(d for d in dims[::-1] if (d,) != result[y].dims)
     if y is None:
