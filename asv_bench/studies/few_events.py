@@ -10,9 +10,10 @@ from functools import partial
 
 import numpy as np
 import xarray as xr
-from scipy import special, stats
+from scipy import signal, special, stats
 
 import xband as xb
+from xband.inference.multiplier import estimators
 from xband.statistics import contrasts, events
 
 CELLS = 50
@@ -108,6 +109,15 @@ def null_maps(statistic, noise, dependence, rng, maps, rows=120):
     return band_of(values, statistic, labelled(other[0]), dependence=dependence, over=over, **null)
 
 
+def clustered_maps(persistence, rng, maps, clusters=20, size=12, wet=0.1):
+    """Bands for the share of wet rows, which come in spells within clusters."""
+    shocks = rng.normal(size=(clusters, size, maps, CELLS))
+    shocks[:, 1:] *= np.sqrt(1 - persistence**2)
+    noise = signal.lfilter([1], [1, -persistence], shocks, axis=1).reshape(-1, maps, CELLS)
+    data = labelled(noise > stats.norm.isf(wet))
+    return xb.bands(data, cluster=data.time // size, over="cell", null=wet, seed=0, replicates=400)
+
+
 def likelihood_ratio_test(y, x):
     """P-values of (n, m) values for a log mean that is linear in ``x``; for rain, by the F test."""
     total, slope, x = y.sum(axis=0), np.zeros(y.shape[1]), (x - x.mean())[:, None] / x.std()
@@ -154,7 +164,9 @@ def main():
     parser.add_argument("--set", nargs="*", default=[])
     chosen = parser.parse_args()
     for name, value in (setting.split("=") for setting in chosen.set):
-        setattr(events if hasattr(events, name) else contrasts, name, float(value))
+        setattr(
+            next(own for own in (events, contrasts, estimators) if hasattr(own, name)), name, float(value)
+        )
     print("Null maps with a dot:", *chosen.noises, sep=" | ")
     for statistic in chosen.statistics:
         rng = np.random.default_rng(zlib.crc32(statistic.encode()))
@@ -169,6 +181,10 @@ def main():
                 for noise in chosen.noises
             ]
             print(f"{statistic:22} {dependence:12}", *shares, sep=" | ", flush=True)
+    for persistence in (0.0, 0.9) if "Mean" in chosen.statistics else ():
+        band = clustered_maps(persistence, np.random.default_rng(0), chosen.maps)
+        dots, width = band.significant.any("cell").mean(), (band.upper - band.lower).median()
+        print(f"Mean in clusters, persistence {persistence}: {dots:.3f}, width {width:.3f}")
     print("Power over the likelihood-ratio test's, alone and among 50: counts, then rain")
     for statistic in (name for name in POWERED if name in chosen.statistics):
         rng = np.random.default_rng(0)

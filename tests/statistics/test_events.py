@@ -6,7 +6,7 @@ import statsmodels.api as sm
 import xarray as xr
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from scipy import optimize, stats
+from scipy import optimize, special, stats
 
 import xband as xb
 from asv_bench.studies import few_events
@@ -104,7 +104,7 @@ def test_a_small_noisy_group_keeps_the_level_of_a_map():
     assert_covers((~result.significant.any("cell")).sum(), 1000, 0.95)
 
 
-@pytest.mark.parametrize("statistic", ["Ratio", "Trend, poisson"])
+@pytest.mark.parametrize("statistic", ["Trend", "Ratio", "Trend, poisson"])
 @pytest.mark.parametrize("kind", ["counts", "rain"])
 def test_power_is_near_the_likelihood_ratio_tests(statistic, kind):
     own, best = few_events.powers(statistic, kind, 50, np.random.default_rng(0), 1500)
@@ -239,18 +239,69 @@ def test_sparse_and_dense_cells_give_one_answer_for_any_split(name):
     xr.testing.assert_allclose(split, band(data, statistic), rtol=1e-6)
 
 
+def maps_without_a_dot(data, statistic="mean", **options):
+    result = xb.bands(data, statistic, over="cell", replicates=200, seed=0, **options)
+    return (~result.significant.any("cell")).sum()
+
+
 @pytest.mark.parametrize("dependence", ["serial", "independent"])
-def test_sparse_amounts_of_either_sign_keep_the_level_of_a_map(dependence):
+@pytest.mark.parametrize("whole", [False, True])
+def test_sparse_values_of_either_sign_keep_the_level_of_a_map(whole, dependence):
     rng, shape = np.random.default_rng(0), (120, 400, 20)
-    data = xr.DataArray(rng.normal(size=shape) * (rng.random(shape) < 0.03), dims=("time", "map", "cell"))
+    sizes = rng.choice([-1, 1], shape) if whole else rng.normal(size=shape)
+    data = few_events.labelled(sizes * (rng.random(shape) < 0.03))
     band = xb.bands(data, over="cell", dependence=dependence, replicates=200, seed=0)
     assert_covers((~band.significant.any("cell")).sum(), 400, 0.95)
     assert (band.p_value < 0.05).mean() < 0.06
 
 
+@pytest.mark.parametrize("events", [1, 4, 5, 12])
+def test_events_that_may_have_either_sign_get_the_sign_test(events):
+    happened = np.arange(100) % 8 + np.arange(100) // (8 * events) == 0
+    known, unsigned, signed = (alone(series(happened.astype(kind))) for kind in (bool, np.uint8, float))
+    assert known.lower == unsigned.lower > 0
+    assert signed.upper == known.upper
+    assert signed.lower == (known.lower if events >= 5 else 0)
+    assert signed.significant == (events >= 5)
+    assert special.ndtri(signed.p_value / 2) == pytest.approx(special.ndtri(0.5 ** (events + 1)), rel=0.02)
+
+
+@pytest.mark.parametrize(("dependence", "rows"), [("independent", 12), ("independent", 30), ("serial", 30)])
+def test_the_mean_of_lognormal_values_is_positive_and_covers(dependence, rows):
+    data = few_events.labelled(np.random.default_rng(0).lognormal(size=(rows, 400, 10)))
+    lone = alone(data.isel(cell=slice(5)), dependence=dependence, null=np.exp(0.5), replicates=200)
+    assert (lone.lower >= 0).all()
+    assert_covers((~lone.significant).sum(), 2000, 0.935 if rows < 20 else 0.95)
+    assert_covers(maps_without_a_dot(data, dependence=dependence, null=np.exp(0.5)), 400, 0.95)
+
+
+def test_values_that_are_all_positive_by_chance_keep_their_t_test():
+    values = np.random.default_rng(0).normal(size=(6, 4000))
+    result = alone(series(values), replicates=100)
+    assert_covers((~result.significant).sum(), 4000, 0.95)
+    assert_covers((result.lower < -0.2).sum(), 4000, 0.89)  # the t interval has 0.93
+    far = alone(series(values[:, :50] + 10))
+    np.testing.assert_allclose(far.lower, stats.ttest_1samp(values[:, :50] + 10, 0).confidence_interval().low)
+
+
+def test_clustered_bursts_of_events_keep_the_level_of_a_map():
+    result = few_events.clustered_maps(0.9, np.random.default_rng(0), 150)
+    assert_covers((~result.significant.any("cell")).sum(), 150, 0.95)
+
+
+@pytest.mark.parametrize("rows", [3, 5, 8, 12])
+def test_the_standard_deviation_of_few_values_covers(rows):
+    result = alone(series(np.random.default_rng(0).normal(size=(rows, 1000))), "std", null=1, replicates=200)
+    assert_covers((~result.significant).sum(), 1000, 0.95)
+
+
+@pytest.mark.parametrize("dependence", ["serial", "independent"])
+def test_a_skill_score_of_squared_errors_keeps_the_level_of_a_map(dependence):
+    a, b = map(few_events.labelled, np.random.default_rng(0).chisquare(1, (2, 20, 400, 20)))
+    skill = xb.OfMeans(lambda a, b: 1 - a / b)
+    assert_covers(maps_without_a_dot(xr.Dataset({"a": a, "b": b}), skill, dependence=dependence), 400, 0.95)
+
+
 def test_a_function_of_means_of_few_skewed_rows_keeps_the_level_of_a_map():
-    data = xr.DataArray(np.random.default_rng(0).chisquare(4, (20, 400, 20)), dims=("time", "map", "cell"))
-    band = xb.bands(
-        data, xb.OfMeans(np.sqrt), over="cell", null=2, dependence="independent", replicates=200, seed=0
-    )
-    assert_covers((~band.significant.any("cell")).sum(), 400, 0.95)
+    data = few_events.labelled(np.random.default_rng(0).chisquare(4, (20, 400, 20)))
+    assert_covers(maps_without_a_dot(data, xb.OfMeans(np.sqrt), null=2, dependence="independent"), 400, 0.95)

@@ -107,7 +107,6 @@ class Estimator:
     traces_profile: bool = True  # otherwise only first-order errors are read, and a costly profile may be cut
 
     reports_outcomes: ClassVar[bool] = False  # its replicates come with an ``Outcome``
-    profile_is_a_scale: ClassVar[bool] = False  # and leaves the skewness of the error to the error model
     scales_horizontally: ClassVar[bool] = False  # see ``Profile.scaled_horizontally``
     knows_persistence: ClassVar[bool] = False  # the variance that it knows allows for serial noise too
     sums_stamps: ClassVar[bool] = False  # its influence has one residual for the rows that share a stamp

@@ -17,8 +17,8 @@ FARTHEST = 5.5  # Bonferroni's two-sided 95% quantile for a million members: no 
 Bounds: TypeAlias = tuple[Floats | float, Floats | float]
 UNBOUNDED = (-np.inf, np.inf)
 
-# The rows that every profile's table starts with: the standard error, the floor, and these pairs.
-_ENDS, _BOUNDS, _HEAD = slice(2, 4), slice(4, 6), 6
+# The rows that every profile's table starts with: the standard error, the floor, is_scale, and these pairs.
+_ENDS, _BOUNDS, _HEAD = slice(3, 5), slice(5, 7), 7
 
 
 @dataclass(frozen=True, eq=False)
@@ -53,6 +53,7 @@ class Profile:
         floor: Floats | float = 0.0,
         bounds: Bounds = UNBOUNDED,
         ends: Bounds = UNBOUNDED,
+        is_scale: Bools | bool = False,
     ) -> "Profile":
         """From the (len(ROOTS), e, k) values. Other arrays are (e, k).
 
@@ -71,9 +72,11 @@ class Profile:
             The least and the greatest value that the estimand can take.
         ends
             The signed roots beyond which the test is not believed. A limit there is open: it is the bound.
+        is_scale
+            It is only a change of scale, and leaves the skewness of the error to the error model.
         """
         table, middle = np.empty((_HEAD + len(ROOTS), *values.shape[1:])), _HEAD + len(_OUTWARD)
-        for row, given in enumerate([std_error, floor, *ends, *bounds]):
+        for row, given in enumerate([std_error, floor, is_scale, *ends, *bounds]):
             table[row] = given
         least, greatest = table[_BOUNDS]
         np.clip(values, least, greatest, out=table[_HEAD:])
@@ -100,15 +103,6 @@ class Profile:
         return Profile.of(std_error, found, floor=floor, bounds=bounds)
 
     @staticmethod
-    def skewed(
-        estimate: Floats, std_error: Floats, skewness: Floats, *, bounds: Bounds = UNBOUNDED
-    ) -> "Profile":
-        """With this skewness of the values at normal roots, to first order: a shifted lognormal's."""
-        roots = ROOTS[:, None, None]
-        offsets = std_error * roots * scipy.special.exprel(skewness / 3 * roots)
-        return Profile.of(std_error, estimate + offsets, bounds=bounds)
-
-    @staticmethod
     def among(fields: Mapping[str, Floats]) -> "Profile | None":
         """The one whose table is there under its ``key``."""
         kinds = Profile, ExactProfile, RankProfile
@@ -125,6 +119,11 @@ class Profile:
     @property
     def floor(self) -> Floats:
         return self.table[1]
+
+    @property
+    def holds_skewness(self) -> Bools:
+        """(e, k): the members whose errors need no further allowance for it."""
+        return self.given & (self.table[2] == 0)
 
     @property
     def ends(self) -> Floats:
@@ -172,7 +171,14 @@ class Profile:
         values = np.where(np.abs(offsets) < np.abs(values - estimate), estimate + offsets, values)
         ends = np.where(np.abs(self.ends) < FARTHEST, np.abs(self.ends), np.inf)
         down, up = np.fmax(ends, factor * np.abs(special.stdtrit(dof, special.ndtr(-ends / factor))))
-        return self.of(self.std_error, values, floor=self.floor, bounds=tuple(self.bounds), ends=(-down, up))
+        return self.of(
+            self.std_error,
+            values,
+            floor=self.floor,
+            bounds=tuple(self.bounds),
+            ends=(-down, up),
+            is_scale=~self.holds_skewness,
+        )
 
     @property
     def _far_ends(self) -> Bools:
@@ -281,7 +287,7 @@ class RankProfile(Profile):
         pairs = slice(len(roots) // 2 + 2, None)
         slopes = (values - values[::-1])[pairs] / (roots - roots[::-1])[pairs]
         std_error = np.take_along_axis(slopes, (slopes > 0).argmax(axis=0)[None], axis=0)[0]
-        *head, last = np.broadcast_arrays(std_error, 0.0, roots[0], roots[-1], *bounds, zero_root)
+        *head, last = np.broadcast_arrays(std_error, 0.0, 0.0, roots[0], roots[-1], *bounds, zero_root)
         return cls(np.concatenate([head, values, roots, [last]]))
 
     @property

@@ -118,6 +118,7 @@ class Record(NamedTuple):
 class Support(NamedTuple):
     whole: bool = False  # they are Booleans or integers
     full: float = np.nan  # 1 for Booleans and fractions, 100 for percentages: the most that a share can be
+    unsigned: bool = False  # their type has no negative values
 
 
 class Source(Protocol):

@@ -270,7 +270,11 @@ class ComparisonFit(Fit["Comparison"]):
                 tried = one - other
             out[...] = (np.fmax if root > 0 else np.fmin).reduce(tried)
         values[len(ROOTS) // 2] = self.estimate
-        return Profile.of(std_error, values, floor=np.nan_to_num(least / std_error))
+        # A link does not show an error's skewness, nor a record's profile that of paired differences.
+        is_scale = np.full(along.shape, self.estimator.is_paired or self.estimator.both.link is not None)
+        for own in filter(None, (first.scale.profile, second.scale.profile)):
+            is_scale |= own.given & ~own.holds_skewness
+        return Profile.of(std_error, values, floor=np.nan_to_num(least / std_error), is_scale=is_scale)
 
 
 def _dot(first: Floats, second: Floats) -> Floats:
@@ -412,8 +416,3 @@ class Comparison(Composite):
         own = self.members[0]
         own = own.members[0] if isinstance(own, Grouped) else own
         return own.link is None and own.offers("row_weights") and own.offers("fitted")
-
-    @property
-    def profile_is_a_scale(self) -> bool:  # type: ignore[override]
-        """A link does not show an error's skewness, nor a record's profile that of paired differences."""
-        return self.is_paired or self.both.link is not None or self.both.profile_is_a_scale

@@ -204,10 +204,6 @@ class Composite(Estimator):
         return self.members[0].fits_quantile
 
     @property
-    def profile_is_a_scale(self) -> bool:  # type: ignore[override]
-        return self.members[0].profile_is_a_scale
-
-    @property
     def scales_horizontally(self) -> bool:  # type: ignore[override]
         return self.members[0].scales_horizontally
 

@@ -142,7 +142,8 @@ class LabelledSource:
         arrays = [data] if isinstance(data, xr.DataArray) else [data[name] for name in self.variables]
         units = {"1" if array.dtype == bool else str(array.attrs.get("units")).strip() for array in arrays}
         full = SHARE_UNITS.get(units.pop(), np.nan) if len(units) == 1 else np.nan
-        return Support(all(array.dtype.kind in "biu" for array in arrays), full)
+        kinds = {array.dtype.kind for array in arrays}
+        return Support(kinds <= set("biu"), full, kinds <= set("bu"))
 
     @cached_property
     def axis(self) -> Axis:

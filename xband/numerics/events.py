@@ -42,8 +42,8 @@ def majorities(y: Floats) -> Floats:
 
 @kernel
 def event_sums(y: Floats, weights: Floats, atom: Floats) -> Floats:
-    """The (8, k) fields of ``statistics.events.Events``, for departures from the (k,) ``atom``."""
-    sums, step = np.zeros((8, y.shape[1])), int(weights.shape[1] > 1)
+    """The (7, k) fields of ``statistics.events.Events``, for departures from the (k,) ``atom``."""
+    sums, step = np.zeros((7, y.shape[1])), int(weights.shape[1] > 1)
     for t in range(len(y)):
         for j in range(y.shape[1]):
             w, size = weights[t, j * step], abs(y[t, j] - atom[j])
@@ -52,7 +52,6 @@ def event_sums(y: Floats, weights: Floats, atom: Floats) -> Floats:
             sums[0, j] += w
             sums[1, j] += w * w
             if size == 0:
-                sums[7, j] += math.copysign(1.0, y[t, j]) < 0
                 continue
             sums[2, j] += w
             sums[3, j] += w * w

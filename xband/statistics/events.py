@@ -24,6 +24,8 @@ MODEL_EVENTS = 20.0
 # Before any are seen, the sizes of events are taken to vary as this many with this squared coefficient of
 # variation.
 PRIOR_SIZES, PRIOR_VARIATION = 5.0, 2.0
+# Positive values with less of a squared coefficient of variation lie over two standard deviations from zero.
+SKEWED_VARIATION = 1 / 4
 OPEN_RATIO = 1e6  # a mean that may be this many times smaller than was seen leaves a ratio's limit open
 _ENDLESS = 1e15  # failures, which make a binomial a Poisson distribution
 
@@ -57,7 +59,6 @@ class Events(NamedTuple):
     total: Floats  # of the weighted sizes
     squares: Floats
     fractional: Floats  # events whose size is not a whole number
-    negative_zeros: Floats
 
     @classmethod
     def of(cls, y: Floats, weights: Floats, atom: Floats) -> "Events":
@@ -159,6 +160,38 @@ def mean_departures(events: Events, largest: Floats) -> tuple[Floats, Floats]:
     return np.nan_to_num(down), up
 
 
+def sign_root(count: Floats) -> Floats:
+    """The normal score of so many values of one sign and none of the other, by the mid-p sign test."""
+    return -scipy.special.ndtri_exp((count + 1) * np.log(0.5))
+
+
+def are_skewed_amounts(y: Floats, cells: Bools) -> Bools:
+    """Those of the (k,) ``cells`` of positive values that vary widely, and are more gamma than normal."""
+    found, y = cells.copy(), y if cells.all() else y[:, cells]
+    count = np.count_nonzero(y == y, axis=0)
+    mean = np.nansum(y, axis=0) / count
+    variation = np.nansum(np.square(y), axis=0) / (count * mean**2) - 1
+    gap = np.log(mean) - np.nansum(np.log(y), axis=0) / count
+    shape = (1 + np.sqrt(1 + 4 * gap / 3)) / (4 * gap)  # the likeliest, by two terms of digamma's series
+    gamma = shape * np.log(shape) - scipy.special.gammaln(shape) - (shape - 1) * gap - shape
+    normal = -(np.log(2 * np.pi * variation) + 1) / 2
+    found[cells] = (variation > SKEWED_VARIATION) & (gamma > normal) & (sign_root(count) > 2)
+    return found
+
+
+def amount_limits(mean: Floats, error: Floats) -> Floats:
+    """The values at ``ROOTS`` of the mean of skewed amounts.
+
+    A sample that missed their long tail looks symmetric, and is the one that errs. So the upper limit has
+    Johnson's (1978) term for a skewness of three coefficients of variation, as a lognormal's is at least. It
+    stops growing at a root of 2, where a family shows its own skewness. Below half the mean, the lower limit
+    bends off towards zero.
+    """
+    roots = OUTWARD[:, None, None]
+    down = np.where(2 * roots * error < mean, mean - roots * error, mean**2 / (4 * roots * error))
+    return at_roots(down, mean, mean + error * (roots + np.minimum(roots, 2) ** 2 * error / mean))
+
+
 def log_ratios(events: Events) -> tuple[Floats, Floats]:
     """The limits of the log of each group's mean over the first one's, from the ``Events`` of every group.
 
@@ -228,9 +261,16 @@ def linear_offsets(
     shorter = np.where(few > 0, shorter, roots * np.sqrt(variance) - step * roots**2 / 3)
     shorter = np.maximum(shorter, roots * np.sqrt(np.minimum(variance, null)))
     offsets = at_roots(-np.where(size > 0, shorter, longer), 0 * size, np.where(size > 0, longer, shorter))
+
     # Cornish and Fisher's term for the kurtosis that such a count lacks, in a form with exponential tails.
-    kurtosis = np.maximum(n * (w4 - 3 / n) * (r4 - 3 / n) - size**2 / null, 0.0)
-    return offsets * np.sqrt(1 + kurtosis * np.maximum(ROOTS[:, None] ** 2 - 3, 0) / 12), share
+    kurtosis, fourth = n * (w4 - 3 / n) * (r4 - 3 / n), np.maximum(ROOTS[:, None] ** 2 - 3, 0) / 12
+    offsets *= np.sqrt(1 + np.maximum(kurtosis - size**2 / null, 0.0) * fourth)
+    # Under bounded weights, such as a ramp's, the permutations have lighter tails instead. That holds only
+    # without the effect, so it shortens the way there. The expansion is trusted as far as the events are
+    # many, and up to a root of 4.
+    lack = np.maximum(6 / n - kurtosis + (1 - share) * size**2 / null, 0.0)
+    shortened = 1 - 1 / np.sqrt(1 + lack * np.minimum(fourth, (4**2 - 3) / 12))
+    return offsets - shortened * np.clip(offsets, np.minimum(-effect, 0), np.maximum(-effect, 0)), share
 
 
 def with_linear_profile(

@@ -5,10 +5,10 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
-import scipy
 
 from xband.core import (
     LOG,
+    ROOTS,
     Argument,
     Bools,
     Estimands,
@@ -17,6 +17,7 @@ from xband.core import (
     Floats,
     Influence,
     Ints,
+    Profile,
     Sliceable,
     Source,
     Support,
@@ -26,13 +27,17 @@ from xband.numerics.deferred import deferred
 from xband.statistics import events
 from xband.statistics.least_squares import clean_residuals, observed
 
+# Up to this many rows, a variance is as uncertain as a normal one at least. That fades by twice as many.
+FEWEST_FOR_KURTOSIS = 10
+
 
 @dataclass(frozen=True, eq=False)
 class Mean:
     """The mean: a proportion, if the data are Boolean.
 
     The limits of proportions, counts and rain follow the number of events and their sizes, and are never
-    negative. Booleans or integers with no events have the estimate 0, and an upper limit.
+    negative. Booleans or integers with no events have the estimate 0, and an upper limit. A few events
+    may share a sign by chance, so their lower limit is 0 unless they are Booleans or unsigned integers.
 
     Parameters
     ----------
@@ -141,52 +146,71 @@ class MeansFit(Fit["GroupMeans"]):
 
 
 class EventMeansFit(MeansFit):
-    """Values that sit on a bound, or are mostly at their extreme, are read as events that depart from it."""
+    """Means of counts, shares and amounts, whose limits are asymmetric and stay within bounds.
+
+    Values that sit on a bound, or are mostly at their extreme, are read as events that depart from that atom.
+    """
 
     def influence(self) -> Influence:
-        linear, y, (whole, full) = super().influence(), self.values[0], self.estimator.support
+        linear, y, support = super().influence(), self.values[0], self.estimator.support
         own = events.Range(*np.array([events.Range.of(y[rows]) for rows in self._groups()]).swapaxes(0, 1))
         least, greatest = own.least.min(axis=0), own.greatest.max(axis=0)
-        top = events.Range(least, greatest, least).top(full)
+        top = events.Range(least, greatest, least).top(support.full)
         is_bounded = (least == 0) | (2 * greatest - least >= top)
         atom = np.select(
             [(own.atom == own.least) | (own.atom == own.greatest), own.least == 0, own.greatest == top],
             [own.atom, np.where(is_bounded, 0.0, np.nan), np.where(is_bounded, top, np.nan)],
             np.nan,
         )
-        if np.isnan(atom).all() and not is_bounded.any():
+        # Values within a factor of 2 vary too little to be skewed amounts, and are not read again.
+        may_be_skewed = (least > 0) & (own.greatest > 2 * own.least)
+        pairs = zip(self._groups(), may_be_skewed, strict=True)
+        skewed = np.array([events.are_skewed_amounts(y[rows], cells) for rows, cells in pairs])
+        if np.isnan(atom).all() and not is_bounded.any() and not skewed.any():
             return linear
+
         found = self.departures(y, atom)
-        is_whole = found.fractional.sum(axis=0) == 0
-        is_bounded &= ~(is_whole & found.negative_zeros.any(axis=0))  # they were rounded up from below zero
         on_bound = is_bounded & ((atom == 0) | (atom == top))
-        eventless = on_bound & (found.event_weight == 0) & (found.weight > 0)
-        eventless &= whole | (is_whole & (least == 0) & (greatest == 1))
+        is_counted = support.whole | (~found.fractional.any(axis=0) & (least == 0) & (greatest == 1))
+        eventless = on_bound & is_counted & (found.event_weight == 0) & (found.weight > 0)
         for group in np.flatnonzero(eventless.any(axis=1)):
             cells = np.flatnonzero(eventless[group])
             used = (self.codes == group)[:, None] & ~np.isnan(linear.residuals[0][:, cells])
             linear.residuals[0][events.middle_rows(used), cells] = 1.0
-
         has_events = (found.event_weight > 0) | eventless
         if len(self.estimate) > 1:
-            linear = self._with_own_spreads(linear, np.asarray(has_events.any(axis=0)))
+            linear = self._with_own_spreads(linear, np.asarray((has_events | skewed).any(axis=0)))
+
         error, estimate = events.sandwich_error(linear), self.estimate
-        offsets = events.OUTWARD[:, None, None] * error
-        near, far = events.mean_departures(found, np.where(on_bound, top, np.inf))
-        # Amounts that happen to share a sign may not have to. They keep the mean off the bound only as far as
-        # the sign test allows, so sparse differences are not all significant.
-        by_chance = (found.fractional > 0) & (
-            0.5**found.fractional > scipy.special.ndtr(-events.OUTWARD)[:, None, None]
-        )
-        near = np.where(by_chance, 0.0, near)
-        near = np.where(on_bound, near, np.abs(estimate - atom) - offsets)
+        values = estimate + ROOTS[:, None, None] * error
+        if skewed.any():
+            np.copyto(values, events.amount_limits(estimate, error), where=skewed)
         rises = (atom == own.least) & (atom != top)
-        down = np.where(has_events, np.where(rises, atom + near, atom - far), estimate - offsets)
-        up = np.where(has_events, np.where(rises, atom + far, atom - near), estimate + offsets)
-        share = np.where(has_events, events.model_share(1 / np.maximum(found.number, 1)), 0.0)
-        bounds = np.where(is_bounded, 0.0, -np.inf), np.where(is_bounded, top, np.inf)
-        given = has_events | (is_bounded & (own.least < own.greatest))
-        return events.with_profile(linear, events.at_roots(down, estimate, up), share, given, error, bounds)
+        if has_events.any():
+            near, far = events.mean_departures(found, np.where(on_bound, top, np.inf))
+            near = np.where(on_bound, near, np.abs(estimate - atom) - events.OUTWARD[:, None, None] * error)
+            down, up = np.where(rises, (atom + near, atom + far), (atom - far, atom - near))
+            np.copyto(values, events.at_roots(down, estimate, up), where=has_events)
+
+        # Values that share a sign may not have to: sparse differences of counts often do by chance. Unless
+        # their type rules that out, a limit reaches the bound wherever a test of either sign would.
+        signs = np.where(skewed, [np.sum(~np.isnan(y[rows]), axis=0) for rows in self._groups()], 0)
+        reach = events.sign_root(signs + found.number.sum(axis=0))
+        reach = np.where(skewed, np.fmax(reach, estimate / error), reach)
+        in_doubt = (skewed | (on_bound & has_events)) & (not support.unsigned)
+        ends = np.where([in_doubt & (rises | skewed), in_doubt & ~(rises | skewed)], reach, np.inf)
+
+        share = np.where(has_events & (error > 0), events.model_share(1 / np.maximum(found.number, 1)), 0.0)
+        given = has_events | skewed | (is_bounded & (own.least < own.greatest))
+        profile = Profile.of(
+            np.where(given, error, np.nan),
+            values,
+            floor=np.sqrt(share),
+            bounds=(np.where(is_bounded | skewed, 0.0, -np.inf), np.where(is_bounded, top, np.inf)),
+            ends=(-ends[0], ends[1]),
+            is_scale=~has_events,
+        )
+        return replace(linear, profile=profile, model_share=share)
 
     def _with_own_spreads(self, linear: Influence, cells: Bools) -> Influence:
         """Move each group's spread to its weights, or a quiet group would seem dependent."""
@@ -266,9 +290,15 @@ class VarianceFit(Fit["VariancePower"]):
         total = squares.sum(axis=0)
         squares *= count / np.where(total > 0, total, 1.0)
         residuals = clean_residuals(squares, np.sign(total) * self.mask, self.mask)
-        return Influence(
-            np.log(self.estimate), residuals[None], (self.estimator.power * self.mask / count)[None]
-        )
+        power = self.estimator.power
+        linear = Influence(np.log(self.estimate), residuals[None], (power * self.mask / count)[None])
+        # The sandwich rests on the kurtosis, which few values understate. So normal theory sets a floor.
+        floor = np.sqrt(np.clip(2 - count / FEWEST_FOR_KURTOSIS, 0, 1)) * (total > 0)
+        if not floor.any():
+            return linear
+        error = np.where(floor > 0, power * np.sqrt(2 / (count - 1)), np.nan)[None]
+        values = linear.estimate + ROOTS[:, None, None] * error
+        return replace(linear, profile=Profile.of(error, values, floor=floor, is_scale=True))
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)

@@ -3,11 +3,12 @@
 import inspect
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from typing import Any, ClassVar
+from typing import Any
 
 import numpy as np
+import scipy
 
-from xband.core import Estimands, Estimator, Fit, Floats, Influence, Profile, Source
+from xband.core import ROOTS, Estimands, Estimator, Fit, Floats, Influence, Profile, Source
 from xband.statistics.least_squares import clean_residuals, observed
 
 # Derivatives are taken over this share of a mean's standard error.
@@ -127,35 +128,54 @@ class OfMeansFit(Fit["FunctionOfMeans"]):
     def fitted(self) -> Floats:
         return np.where(self.mask > 0, self.means[:, None], np.nan)
 
+    def _gradient(self, means: Floats, covariance: Floats) -> Floats:
+        """(e, c, k), at (c, k) means with this (c, c, k) covariance."""
+        errors = np.sqrt(np.einsum("cck->ck", covariance))
+        steps = np.eye(len(means))[..., None] * np.maximum(STEP * errors, 1e-9 * np.abs(means))
+        rise = self._apply(means[:, None] + steps) - self._apply(means[:, None] - steps)
+        return np.where(errors > 0, rise / (2 * steps.sum(axis=0)), 0.0)
+
     def influence(self) -> Influence:
         filled, mask, means, count = self.filled, self.mask, self.means, self.mask.sum(axis=0)
         pairs = zip(filled, np.nan_to_num(means), strict=True)
         centred = np.nan_to_num([clean_residuals(y, np.tile(mean, (len(y), 1)), mask) for y, mean in pairs])
-        errors = np.sqrt(np.einsum("cnk,cnk->ck", centred, centred)) / count
-        steps = np.eye(len(means))[..., None] * np.maximum(STEP * errors, 1e-9 * np.abs(means))
-        rise = self._apply(means[:, None] + steps) - self._apply(means[:, None] - steps)
-        gradient = np.where(errors > 0, rise / (2 * steps.sum(axis=0)), 0.0)
-        estimate = self.estimate.copy()
-        estimate[~np.isfinite(estimate + gradient.sum(axis=1))] = np.nan
-        influence = np.einsum("eck,cnk->enk", np.nan_to_num(gradient, posinf=0, neginf=0), centred)
-
-        # Limits follow the curvature of func along its error. The error model allows for skewed influence.
+        covariance = np.einsum("cnk,dnk->cdk", centred, centred) / count**2
+        gradient = self._gradient(means, covariance)
+        estimate = np.where(np.isfinite(self.estimate + gradient.sum(axis=1)), self.estimate, np.nan)
+        gradient = np.nan_to_num(gradient, posinf=0, neginf=0)
+        influence = np.einsum("eck,cnk->enk", gradient, centred)
         error = np.sqrt(np.einsum("enk,enk->ek", influence, influence)) / count
-        towards = np.einsum("cnk,enk->cek", centred, influence) / (count**2 * error)
-        ends = self._apply(means[:, None] + towards / 2) + self._apply(means[:, None] - towards / 2)
-        curve = 4 * (np.einsum("eek->ek", ends) - 2 * estimate) / error
-        skewness = np.nan_to_num(3 * curve)
+
+        steps = np.einsum("cdk,edk->eck", covariance, gradient) / error[:, None]
+        offsets = [self._offsets(e, step, error[e], covariance) for e, step in enumerate(steps)]
         weights = np.broadcast_to(mask / np.maximum(count, 1), (len(estimate), *mask.shape))
-        return Influence(
-            estimate,
-            np.where(mask > 0, influence, np.nan),
-            weights,
-            profile=Profile.skewed(estimate, error, skewness),
+        residuals = np.where(mask > 0, influence, np.nan)
+        profile = Profile.of(error, estimate + np.stack(offsets, axis=1), is_scale=True)
+        return Influence(estimate, residuals, weights, profile=profile)
+
+    def _offsets(self, e: int, step: Floats, error: Floats, covariance: Floats) -> Floats:
+        """(roots, k) limits of an output, less its estimate. The means' ``step`` raises it by its ``error``.
+
+        They follow the curvature of func. The error model allows for skewed influence.
+        """
+        change = np.subtract(
+            *(self._gradient(self.means + side * step, covariance)[e] for side in (0.5, -0.5))
         )
+        along = np.nan_to_num(np.einsum("ck,ck->k", change, step) / error)
+        across = np.einsum("ck,cdk,dk->k", change, covariance, change) / error**2 - along**2
+        # A gradient that turns makes the standard error itself uncertain: the third-order term of Fieller's
+        # limits. It is followed up to a root of 3, so a weak denominator leaves no limit open.
+        roots = ROOTS[:, None] * np.sqrt(1 + np.fmax(across, 0.0) * np.minimum(ROOTS[:, None] ** 2, 3**2))
+        curved = error * roots * scipy.special.exprel(along * roots)
+        # An exponential has no pole on its steep side. On the other, it may level off sooner than func does.
+        least = np.where((self.filled < 0).any(axis=1), -np.inf, 0.0)[:, None]
+        own = (
+            self._apply(np.maximum(self.means[:, None] + roots * step[:, None], least))[e] - self.estimate[e]
+        )
+        return np.where((along * roots < 0) & (roots * own > roots * curved), own, curved)
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class FunctionOfMeans(Estimator):
     fit_class: type[Fit[Any]] = OfMeansFit
-    profile_is_a_scale: ClassVar[bool] = True
     call: _Call

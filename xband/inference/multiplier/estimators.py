@@ -17,6 +17,7 @@ from xband.inference.multiplier.method import Members, MultiplierBands
 from xband.numerics.arrays import read_only
 from xband.numerics.deferred import deferred
 from xband.schemes.streams import Stream
+from xband.statistics.events import MODEL_EVENTS
 
 # Normal multipliers see only correlations, and this many sums of the units under random signs keep those.
 MOST_DRAWN_UNITS = 256
@@ -26,6 +27,8 @@ CANCELLED = 1e-10
 # The share of the variance that may lie in units which are fitted exactly. It is missing from the standard
 # error, which is then 5% too small.
 MOST_UNSEEN = 0.1
+# The working correlation counts as this many bursts of events. See asv_bench/studies/few_events.py.
+UNSEEN_BURSTS = 2.0
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -91,14 +94,14 @@ class EstimatorBands(MultiplierBands):
         linear, own_status = screened.influence()
         if self.clusters is not None and linear.dispersions is not None:
             linear = _as_fitted(linear, np.sqrt(linear.dispersions()))
-        std_error, dof, chance = np.full((3, *shape), np.nan)
+        std_error, dof, chance, design_effect = np.full((4, *shape), np.nan)
         kept = slice(None) if screened.kept.all() else screened.kept
         free = np.empty(linear.estimate.shape)
         for e, weights in enumerate(linear.weights):
             if e % (run := self.estimands // linear.groups) == 0:
                 span, free[e : e + run] = _span(linear, slice(e, e + run))
             score = _score(weights, linear.residuals[e % len(linear.residuals)], span, self.clusters)
-            std_error[e, kept], dof[e, kept], chance[e, kept], found = score
+            std_error[e, kept], dof[e, kept], chance[e, kept], design_effect[e, kept], found = score
             # One constant group among others leaves residuals of rounding error, not of zero.
             size = np.abs(np.nan_to_num(linear.estimate[e], posinf=0.0, neginf=0.0))
             exact = std_error[e, kept] <= 16 * np.finfo(np.float64).eps * size
@@ -113,10 +116,13 @@ class EstimatorBands(MultiplierBands):
             dof = np.maximum(np.minimum(dof, screened.scatter(stated)), 1.0)
         curves = self._curves(linear, screened)
         profile = linear.profile and linear.profile.with_table(screened.scatter(linear.profile.table))
-        if profile is not None and linear.model_share is not None and self.clusters is None:
-            share = screened.scatter(linear.model_share)
-            blend = np.sqrt(share * profile.std_error**2 + (1 - share) * std_error**2)
-            std_error, dof = np.where(share > 0, blend, std_error), dof / (1 - share) ** 2
+        if profile is not None and linear.model_share is not None:
+            share, ratio = screened.scatter(linear.model_share), np.square(std_error / profile.std_error)
+            if self.clusters is None:
+                ratio, dof = share + (1 - share) * ratio, dof / (1 - share) ** 2
+            else:
+                ratio = _with_unseen_bursts(ratio, design_effect, MODEL_EVENTS * (1 / share - 1))
+            std_error = np.where(share > 0, profile.std_error * np.sqrt(ratio), std_error)
         if profile is not None and profile.is_of_ranks and self.clusters is None:
             std_error, dof = profile.std_error, np.full(shape, np.inf)
         own_skewness = curves.skewness.reshape(shape)
@@ -127,8 +133,8 @@ class EstimatorBands(MultiplierBands):
             dof=np.where(status == Status.OK, dof, 1.0),
             curves=curves,
             skewness=own_skewness
-            if profile is None or self.estimator.profile_is_a_scale
-            else np.where(profile.given, np.nan, own_skewness),
+            if profile is None
+            else np.where(profile.holds_skewness, np.nan, own_skewness),
             chance_skewness=chance,
             profile=profile,
             details=screened.details(),
@@ -171,12 +177,13 @@ def _influence(weights: Floats, residuals: Floats) -> Floats:
 def _score(
     weights: Floats, residuals: Floats, span: leverage.Span, clusters: Ints | None
 ) -> tuple[Floats, ...]:
-    """One estimand's (k,) standard error, degrees of freedom, chance skewness and status."""
+    """One estimand's (k,) standard error, dof, chance skewness, working design effect and status."""
     influence = _influence(weights, residuals)
     size = np.sqrt(np.einsum("nk,nk->k", influence, influence))
     scores = leverage.unit_sums(influence, clusters)
     del influence
     variances = weights**2
+    of_rows = variances.sum(axis=0)
     if clusters is not None:
         sizes = leverage.unit_sums(np.abs(weights), clusters)
         variances = leverage.working_variances(leverage.unit_sums(variances, clusters), sizes)
@@ -191,7 +198,17 @@ def _score(
         Status.NO_VARIATION: std_error <= CANCELLED * size,
     }
     status = np.select(list(conditions.values()), list(conditions))
-    return std_error, dof, skewness.chance_skewness(variances), status
+    return std_error, dof, skewness.chance_skewness(variances), variances.sum(axis=0) / of_rows, status
+
+
+def _with_unseen_bursts(design_effect: Floats, working: Floats, events: Floats) -> Floats:
+    """The design effect of clusters with few events, raised towards that of the working correlation.
+
+    Events come in bursts about as large as the design effect. A sample that lacks the large ones understates
+    both the estimate and its variance.
+    """
+    bursts = events / np.maximum(design_effect, 1.0)
+    return design_effect + np.maximum(working - design_effect, 0) * UNSEEN_BURSTS / (bursts + UNSEEN_BURSTS)
 
 
 def places_among_gaps(slots: Ints, rows_per_stamp: int) -> Ints | None:

@@ -8,7 +8,7 @@ it calls for. Past them they go on in a straight line, as far as the statistic w
 
 from dataclasses import dataclass, fields, replace
 from functools import partial
-from typing import Any, ClassVar, NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import scipy
@@ -161,7 +161,7 @@ class _Resamples(NamedTuple):
         offsets = roots * np.maximum(1 + skewness * roots / 3, 1)
         values = interpolated(x, y, unbounded, start + std_error * offsets, inverse=False)
         values[len(ROOTS) // 2] = estimate
-        return Profile.of(std_error, values, bounds=(bounds[0], bounds[1]))
+        return Profile.of(std_error, values, bounds=(bounds[0], bounds[1]), is_scale=True)
 
 
 class EmpiricalFit(Fit["Empirical"]):
@@ -254,8 +254,6 @@ class Empirical(Estimator):
     units: Units
     serial: bool  # otherwise the units are independent
     cycle: Floats | None = None  # (units, s) columns that span the seasonal cycle
-
-    profile_is_a_scale: ClassVar[bool] = True
 
     @classmethod
     def of(cls, plain: Estimator, independent: Ints | None = None) -> "Empirical":

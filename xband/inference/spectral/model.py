@@ -166,8 +166,8 @@ class NoiseModel(ErrorModel):
         usable = status == Status.OK
         parts["loadings" if "loadings" in parts else "curves"][~usable] = 0.0
         profile = Profile.among(described)
-        if profile is not None and not self.estimator.profile_is_a_scale:
-            parts["skew"][profile.given] = 0.0
+        if profile is not None:
+            parts["skew"][profile.holds_skewness] = 0.0
         if profile is not None and self.estimator.scales_horizontally:
             profile = profile.scaled_horizontally(parts["std_error"], 1 / parts["inverse_dof"])
         errors = Errors(
