@@ -11,7 +11,7 @@ from scipy import optimize, special, stats
 import xband as xb
 from asv_bench.studies import few_events
 from tests.statistic_cases import band, series
-from tests.support import assert_covers, assert_same
+from tests.support import ar1, assert_covers, assert_same
 
 LIMITS = ["lower", "upper"]
 
@@ -282,6 +282,20 @@ def test_values_that_are_all_positive_by_chance_keep_their_t_test():
     assert_covers((result.lower < -0.2).sum(), 4000, 0.89)  # the t interval has 0.93
     far = alone(series(values[:, :50] + 10))
     np.testing.assert_allclose(far.lower, stats.ttest_1samp(values[:, :50] + 10, 0).confidence_interval().low)
+
+
+@pytest.mark.parametrize("dry", [0.0, 0.1])
+def test_a_short_record_of_rain_has_limits_that_rain_can_have(dry):
+    rng = np.random.default_rng(0)
+    persistent = stats.gamma.ppf(special.ndtr(ar1((24, 300), 0.7, rng) * np.sqrt(0.51)), 3)
+    result = band(series(persistent * (rng.random((24, 300)) >= dry)))
+    assert (result.lower >= 0).all()
+    assert (result.upper < 100 * result.estimate).all()
+
+
+def test_a_few_events_in_large_clusters_are_not_taken_for_huge_bursts():
+    data = series(np.arange(3650) % 1000 == 7)
+    assert band(data, cluster=data.time // 365).upper < 3 * alone(data).upper
 
 
 def test_clustered_bursts_of_events_keep_the_level_of_a_map():

@@ -242,60 +242,47 @@ class RatiosFit(Fit["GroupRatios"]):
         return self.means.fitted()
 
     def influence(self) -> Influence:
-        own, ratios, codes = self.means.estimate, self.estimate, self.means.codes
-        eventful = self.means
-        if (own == 0).any():
-            eventful = MeansFit(self.estimator.means, self._with_one_event(self.values[0], own == 0)[None])
-        residuals, shares = eventful.residuals(), eventful.shares()
-        means = np.where(eventful.estimate != 0, np.abs(eventful.estimate), np.nan)
-        relative = shares * np.nan_to_num(1 / means)[codes]
-        signs = np.eye(len(means))[1:] - np.eye(len(means))[0]
-
-        # The log of a mean is skewed as its values are, less the curvature of the log.
-        influence = relative * np.nan_to_num(residuals)
-        variance = _group_sums(influence**2, codes)
-        third = 2 / 3 * _group_sums(influence**2 * influence, codes) - variance**2
-        del shares, influence
-        total = variance[1:] + variance[0]
-        skewness = np.nan_to_num(3 * (third[1:] - third[0]) / total**1.5 / (1 + total / 2))
-        estimate = np.log(ratios)
-        linear = Influence(
-            estimate,
-            residuals[None],
-            deferred(
-                (len(signs), *relative.shape),
-                lambda some, rows: relative[rows] * signs[some][:, codes[rows], None],
-            ),
-            len(means),
-            self.estimator.slow_terms,
-        )
-        linear, y, zeros = _with_group_variances(linear, codes), self.values[0], np.zeros(own.shape)
-        found = self.means.departures(y, zeros)
-        is_sparse = (2 * found.event_weight <= found.weight).any(axis=0) | (found.squares == found.total).all(
-            axis=0
-        )
+        y, codes, estimate = self.values[0], self.means.codes, np.log(self.estimate)
+        linear, variance, third = self._first_order(estimate)
+        found = self.means.departures(y, np.zeros(self.means.estimate.shape))
         is_positive = ~((y < 0) & (codes >= 0)[:, None]).any(axis=0)
-        is_sparse &= is_positive
+        is_binary = (found.squares == found.total).all(axis=0)
+        is_sparse = is_positive & (is_binary | (2 * found.event_weight <= found.weight).any(axis=0))
         linear = replace(linear, estimate=np.where(is_sparse | np.isfinite(estimate), estimate, np.nan))
+
+        total, roots = variance[1:] + variance[0], events.OUTWARD[:, None, None]
+        error, rows = np.sqrt(total), found.weight
+        curvature = np.nan_to_num((third[1:] - third[0]) / total**1.5 / (1 + total / 2))
+        fall, rise = (error * roots * scipy.special.exprel(side * curvature * roots) for side in (-1, 1))
         # A group that missed the long tail of positive values looks less skewed than they are.
-        roots, rows = events.OUTWARD[:, None, None] * np.sqrt(total), found.weight
-        fall, rise = (
-            roots * scipy.special.exprel(side * skewness / 3 * events.OUTWARD[:, None, None])
-            for side in (-1, 1)
-        )
         gamma = events.gamma_log_ratios(rows, variance * rows**2 / np.maximum(rows - 1, 1) * is_positive)
         down, up = estimate - np.fmax(fall, gamma[0]), estimate + np.fmax(rise, gamma[1])
         if is_sparse.any():
             down, up = np.where(is_sparse, events.log_ratios(found), (down, up))
-        share = is_sparse * events.model_share(
-            1 / np.maximum(np.minimum(found.number[1:], found.number[0]), 1)
-        )
-        error = (
-            np.where(is_sparse, events.sandwich_error(linear), np.sqrt(total))
-            if is_sparse.any()
-            else np.sqrt(total)
-        )
+            error = np.where(is_sparse, events.sandwich_error(linear), error)
+        fewest = np.maximum(np.minimum(found.number[1:], found.number[0]), 1)
+        share = is_sparse * events.model_share(1 / fewest)
         return events.with_profile(linear, events.at_roots(down, estimate, up), share, total > 0, error)
+
+    def _first_order(self, estimate: Floats) -> tuple[Influence, Floats, Floats]:
+        """The influence of the log ratios, and the variance and third-order term of each group's log mean."""
+        fit, codes = self.means, self.means.codes
+        if (eventless := fit.estimate == 0).any():
+            fit = MeansFit(self.estimator.means, self._with_one_event(self.values[0], eventless)[None])
+        residuals, means = fit.residuals(), np.where(fit.estimate != 0, np.abs(fit.estimate), np.nan)
+        relative = fit.shares() * np.nan_to_num(1 / means)[codes]
+        signs = np.eye(len(means))[1:] - np.eye(len(means))[0]
+        weights = deferred(
+            (len(signs), *relative.shape),
+            lambda some, rows: relative[rows] * signs[some][:, codes[rows], None],
+        )
+        # The log of a mean is skewed as its values are, less the curvature of the log.
+        influence = relative * np.nan_to_num(residuals)
+        variance = _group_sums(influence**2, codes)
+        third = 2 / 3 * _group_sums(influence**2 * influence, codes) - variance**2
+        del influence
+        linear = Influence(estimate, residuals[None], weights, len(means), self.estimator.slow_terms)
+        return _with_group_variances(linear, codes), variance, third
 
     def _with_one_event(self, y: Floats, eventless: Bools) -> Floats:
         """Give each group that has no events one, of the cell's typical size, in its middle row."""

@@ -12,6 +12,7 @@ import numpy as np
 import scipy
 
 from xband.core import ROOTS, Bools, Floats, Influence, Ints, Profile
+from xband.core.profile import FARTHEST
 from xband.numerics.deferred import batches
 
 OUTWARD = ROOTS[ROOTS > 0]
@@ -147,6 +148,10 @@ def mean_departures(events: Events, largest: Floats) -> tuple[Floats, Floats]:
     shape = np.where(variation > 1e-9, count / variation, np.nan)
     fall, rise = (np.where(shape > 0, x, 0.0) for x in (_rises(shape, _ENDLESS), _rises(_ENDLESS, shape)))
     rise += np.nan_to_num(1 / (3 * shape))  # the median of a gamma variable lies that far under its mean
+    # Only an error model's factor leads to further roots. There the size grows as they do, and not as the
+    # exponential of their square.
+    near = np.count_nonzero(OUTWARD <= FARTHEST)
+    rise[near:] = np.minimum(rise[near:], rise[near - 1] + np.log(OUTWARD[near:, None, None] / FARTHEST))
     low, high = share_limits(share * rows, (1 - share) * rows, exact=True)
     down = size * share * np.exp(-np.hypot(np.log(share / low), fall))
     up = size * np.where(
@@ -165,31 +170,39 @@ def sign_root(count: Floats) -> Floats:
     return -scipy.special.ndtri_exp((count + 1) * np.log(0.5))
 
 
-def are_skewed_amounts(y: Floats, cells: Bools) -> Bools:
-    """Those of the (k,) ``cells`` of positive values that vary widely, and are more gamma than normal."""
-    found, y = cells.copy(), y if cells.all() else y[:, cells]
-    count = np.count_nonzero(y == y, axis=0)
-    mean = np.nansum(y, axis=0) / count
-    variation = np.nansum(np.square(y), axis=0) / (count * mean**2) - 1
-    gap = np.log(mean) - np.nansum(np.log(y), axis=0) / count
+def amounts_among(y: Floats, cells: Bools) -> Bools:
+    """(2, k) of the ``cells`` of positive values: those whose limits may near zero, and the skewed ones.
+
+    Skewed amounts vary widely, and are more like a gamma sample than a normal one.
+    """
+    found = np.zeros((2, len(cells)), bool)
+    if not cells.any():
+        return found
+    y = y if cells.all() else y[:, cells]
+    present = y == y
+    count = np.count_nonzero(present, axis=0)
+    mean = np.sum(y, axis=0, where=present) / count
+    variation = np.sum(np.square(y), axis=0, where=present) / (count * mean**2) - 1
+    gap = np.log(mean) - np.sum(np.log(y), axis=0, where=present) / count
     shape = (1 + np.sqrt(1 + 4 * gap / 3)) / (4 * gap)  # the likeliest, by two terms of digamma's series
     gamma = shape * np.log(shape) - scipy.special.gammaln(shape) - (shape - 1) * gap - shape
     normal = -(np.log(2 * np.pi * variation) + 1) / 2
-    found[cells] = (variation > SKEWED_VARIATION) & (gamma > normal) & (sign_root(count) > 2)
+    skewed = (variation > SKEWED_VARIATION) & (gamma > normal)
+    near_zero = variation * ROOTS[-1] ** 2 > count
+    found[:, cells] = np.array([skewed | near_zero, skewed]) & (sign_root(count) > 2)
     return found
 
 
-def amount_limits(mean: Floats, error: Floats) -> Floats:
-    """The values at ``ROOTS`` of the mean of skewed amounts.
+def amount_limits(mean: Floats, error: Floats, skewed: Bools) -> Floats:
+    """The values at ``ROOTS`` of the mean of amounts. Below half of it, they bend off towards zero.
 
-    A sample that missed their long tail looks symmetric, and is the one that errs. So the upper limit has
-    Johnson's (1978) term for a skewness of three coefficients of variation, as a lognormal's is at least. It
-    stops growing at a root of 2, where a family shows its own skewness. Below half the mean, the lower limit
-    bends off towards zero.
+    A sample that missed the long tail of skewed ones looks symmetric, and is the one that errs. So the upper
+    limit has Johnson's (1978) term for a skewness of three coefficients of variation, as a lognormal's is at
+    least. It stops growing at a root of 2, beyond which a family shows its own skewness.
     """
     roots = OUTWARD[:, None, None]
     down = np.where(2 * roots * error < mean, mean - roots * error, mean**2 / (4 * roots * error))
-    return at_roots(down, mean, mean + error * (roots + np.minimum(roots, 2) ** 2 * error / mean))
+    return at_roots(down, mean, mean + error * (roots + skewed * np.minimum(roots, 2) ** 2 * error / mean))
 
 
 def log_ratios(events: Events) -> tuple[Floats, Floats]:

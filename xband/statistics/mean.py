@@ -162,11 +162,10 @@ class EventMeansFit(MeansFit):
             [own.atom, np.where(is_bounded, 0.0, np.nan), np.where(is_bounded, top, np.nan)],
             np.nan,
         )
-        # Values within a factor of 2 vary too little to be skewed amounts, and are not read again.
-        may_be_skewed = (least > 0) & (own.greatest > 2 * own.least)
-        pairs = zip(self._groups(), may_be_skewed, strict=True)
-        skewed = np.array([events.are_skewed_amounts(y[rows], cells) for rows, cells in pairs])
-        if np.isnan(atom).all() and not is_bounded.any() and not skewed.any():
+        # Positive values within a factor of 2 are far from zero, and are not read again.
+        pairs = zip(self._groups(), (least > 0) & (own.greatest > 2 * own.least), strict=True)
+        amounts, skewed = np.stack([events.amounts_among(y[rows], cells) for rows, cells in pairs], axis=1)
+        if np.isnan(atom).all() and not is_bounded.any() and not amounts.any():
             return linear
 
         found = self.departures(y, atom)
@@ -179,12 +178,12 @@ class EventMeansFit(MeansFit):
             linear.residuals[0][events.middle_rows(used), cells] = 1.0
         has_events = (found.event_weight > 0) | eventless
         if len(self.estimate) > 1:
-            linear = self._with_own_spreads(linear, np.asarray((has_events | skewed).any(axis=0)))
+            linear = self._with_own_spreads(linear, np.asarray((has_events | amounts).any(axis=0)))
 
         error, estimate = events.sandwich_error(linear), self.estimate
         values = estimate + ROOTS[:, None, None] * error
-        if skewed.any():
-            np.copyto(values, events.amount_limits(estimate, error), where=skewed)
+        if amounts.any():
+            np.copyto(values, events.amount_limits(estimate, error, skewed), where=amounts)
         rises = (atom == own.least) & (atom != top)
         if has_events.any():
             near, far = events.mean_departures(found, np.where(on_bound, top, np.inf))
@@ -194,19 +193,19 @@ class EventMeansFit(MeansFit):
 
         # Values that share a sign may not have to: sparse differences of counts often do by chance. Unless
         # their type rules that out, a limit reaches the bound wherever a test of either sign would.
-        signs = np.where(skewed, [np.sum(~np.isnan(y[rows]), axis=0) for rows in self._groups()], 0)
+        signs = np.where(amounts, [np.sum(~np.isnan(y[rows]), axis=0) for rows in self._groups()], 0)
         reach = events.sign_root(signs + found.number.sum(axis=0))
-        reach = np.where(skewed, np.fmax(reach, estimate / error), reach)
-        in_doubt = (skewed | (on_bound & has_events)) & (not support.unsigned)
-        ends = np.where([in_doubt & (rises | skewed), in_doubt & ~(rises | skewed)], reach, np.inf)
+        reach = np.where(amounts, np.fmax(reach, estimate / error), reach)
+        in_doubt = (amounts | (on_bound & has_events)) & (not support.unsigned)
+        ends = np.where([in_doubt & (rises | amounts), in_doubt & ~(rises | amounts)], reach, np.inf)
 
         share = np.where(has_events & (error > 0), events.model_share(1 / np.maximum(found.number, 1)), 0.0)
-        given = has_events | skewed | (is_bounded & (own.least < own.greatest))
+        given = has_events | amounts | (is_bounded & (own.least < own.greatest))
         profile = Profile.of(
             np.where(given, error, np.nan),
             values,
             floor=np.sqrt(share),
-            bounds=(np.where(is_bounded | skewed, 0.0, -np.inf), np.where(is_bounded, top, np.inf)),
+            bounds=(np.where(is_bounded | amounts, 0.0, -np.inf), np.where(is_bounded, top, np.inf)),
             ends=(-ends[0], ends[1]),
             is_scale=~has_events,
         )

@@ -27,8 +27,9 @@ CANCELLED = 1e-10
 # The share of the variance that may lie in units which are fitted exactly. It is missing from the standard
 # error, which is then 5% too small.
 MOST_UNSEEN = 0.1
-# The working correlation counts as this many bursts of events. See asv_bench/studies/few_events.py.
-UNSEEN_BURSTS = 2.0
+# The working correlation counts as this many bursts of events, each at most this many times as large as
+# those seen. asv_bench/studies/few_events.py shows what they do.
+UNSEEN_BURSTS, LARGEST_BURST = 2.0, 4.0
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -207,7 +208,8 @@ def _with_unseen_bursts(design_effect: Floats, working: Floats, events: Floats) 
     Events come in bursts about as large as the design effect. A sample that lacks the large ones understates
     both the estimate and its variance.
     """
-    bursts = events / np.maximum(design_effect, 1.0)
+    size = np.maximum(design_effect, 1.0)
+    bursts, working = events / size, np.minimum(working, LARGEST_BURST * size)
     return design_effect + np.maximum(working - design_effect, 0) * UNSEEN_BURSTS / (bursts + UNSEEN_BURSTS)
 
 
