@@ -285,6 +285,19 @@ class TestSparseEstimands:
         band = bands(xr.DataArray(np.arange(200) == 7, dims="id"))
         assert 200 * band.upper == pytest.approx(stats.gamma.isf(0.025, 2), rel=0.1)
 
+    @pytest.mark.parametrize("dependence", ["independent", "serial"])
+    def test_the_mean_of_rain_covers_and_is_not_negative(self, dependence):
+        rng = np.random.default_rng(0)
+        rain = xr.DataArray((rng.random((120, 400)) < 0.03) * rng.gamma(0.7, 10, (120, 400)))
+        call = {"dim": "dim_0", "dependence": dependence, "over": (), "replicates": 200, "seed": 0}
+        own, moved = (
+            xb.influence_bands(rain, **call),
+            xb.influence_bands(rain, rain.mean("dim_0") + 5, **call),
+        )
+        assert not (own.lower < 0).any()
+        assert_covers((own.upper > 0.21).sum(), (own.status == 0).sum().item(), 0.95)
+        np.testing.assert_allclose(moved.upper, own.upper + 5)
+
     def test_a_majority_of_sparse_cells_leaves_the_others_alone(self):
         data = curves(120, 20)
         data[:, :12] = np.random.default_rng(1).random((120, 12)) < 0.03

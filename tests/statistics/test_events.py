@@ -288,14 +288,14 @@ def test_values_that_are_all_positive_by_chance_keep_their_t_test():
 def test_a_short_record_of_rain_has_limits_that_rain_can_have(dry):
     rng = np.random.default_rng(0)
     persistent = stats.gamma.ppf(special.ndtr(ar1((24, 300), 0.7, rng) * np.sqrt(0.51)), 3)
-    result = band(series(persistent * (rng.random((24, 300)) >= dry)))
+    result = band(series(persistent * (rng.random((24, 300)) >= dry)), "mean")
     assert (result.lower >= 0).all()
     assert (result.upper < 100 * result.estimate).all()
 
 
 def test_a_few_events_in_large_clusters_are_not_taken_for_huge_bursts():
     data = series(np.arange(3650) % 1000 == 7)
-    assert band(data, cluster=data.time // 365).upper < 3 * alone(data).upper
+    assert band(data, "mean", cluster=data.time // 365).upper < 3 * alone(data).upper
 
 
 def test_clustered_bursts_of_events_keep_the_level_of_a_map():

@@ -34,7 +34,7 @@ from xband.inference.screening import LEAST_DOF, BlockFit
 from xband.numerics.arrays import read_only
 from xband.numerics.threads import slices
 from xband.statistics.events import MODEL_EVENTS, Range
-from xband.statistics.mean import EventMeansFit, GroupMeans, MeansFit
+from xband.statistics.mean import EventMeansFit, GroupMeans
 
 # Signs show the tail of a maximum only if this many of their patterns lie in it: from 8 units at level 0.95.
 LEAST_PATTERNS_IN_TAIL = 12
@@ -137,18 +137,14 @@ class InfluenceBands(MultiplierBands):
         return EstimatorBands(estimator=mean, clusters=None, replicates=replicates, **shared)
 
     def _with_events(self, members: Members, block: Block) -> Members:
-        """A curve that is one value but for a few events, all on one side, gets the profile of such a mean.
-
-        It is centred first, so that the value is not read as a bound: unseen events may lie beyond it.
-        """
+        """A curve that is one value but for a few events, all on one side, gets such a mean's profile."""
         # The mean of m rare events has a skewness of about 1 / sqrt(m) or more. Others are not read again.
         few = (members.status == Status.OK) & (MODEL_EVENTS * members.skewness**2 > 1)
         if members.curvature is not None:
             few &= members.curvature == 0
         candidates, table, dof = np.flatnonzero(few), None, members.dof.copy()
         for some in slices(len(candidates), SLAB_VALUES // self.rows):
-            read = block.read() if block.cells == 1 else block.read_cells(candidates[some])
-            values = read[0] - members.curves.mean[candidates[some]]
+            values = (block.read() if block.cells == 1 else block.read_cells(candidates[some]))[0]
             least, greatest, atom = Range.of(values)
             if not (tied := (atom == least) | (atom == greatest)).any():
                 continue
@@ -157,7 +153,7 @@ class InfluenceBands(MultiplierBands):
             assert found.profile is not None
             if table is None:
                 table = np.full((len(found.profile.table), *few.shape), np.nan)
-            table[..., cells] = found.profile.shifted(members.estimate[:, cells] - found.estimate).table
+            table[..., cells] = _about(found.profile, members.estimate[:, cells]).table
             dof[:, cells] = found.dof
         if table is None:
             return members
@@ -174,6 +170,12 @@ class InfluenceBands(MultiplierBands):
         own = self._means(others.shape[-1])._symmetric_maxima(curves, sparse, families)
         assert own is not None
         return np.fmax(others, own)
+
+
+def _about(profile: Profile, estimate: Floats) -> Profile:
+    """Moved from the curve's own mean to the estimate. Rounding must not move a bound off zero."""
+    own = profile.at(np.zeros(1))
+    return profile.shifted(np.where(np.isclose(estimate, own, rtol=1e-9, atol=0), 0.0, estimate - own))
 
 
 def _unequal_clusters(curves: Curves, sizes: Ints) -> tuple[float, Floats, Floats]:
@@ -202,7 +204,7 @@ def _check_std_error(ratios: Floats) -> None:
         )
 
 
-class _CurveMeansFit(MeansFit):
+class _CurveMeansFit(EventMeansFit):
     def influence(self) -> Influence:
         # A NaN in a curve is a fault and not a gap: the estimate did use that row.
         linear, values = super().influence(), self.values
@@ -212,6 +214,8 @@ class _CurveMeansFit(MeansFit):
 class SerialCurves(ErrorBands):
     def measure(self, block: Block, learnt: Any) -> tuple[Fields, Any]:
         measured, summary = super().measure(block, learnt)
+        if (profile := Profile.among(measured)) is not None:
+            measured = {**measured, profile.key: _about(profile, measured["estimate"]).table}
         usable = (
             np.isfinite(measured["estimate"])
             & np.isfinite(measured["std_error"])
