@@ -120,9 +120,13 @@ def test_repeats_widen_the_limits_for_overdispersion(dim):
 def test_a_few_years_are_exact_unless_they_are_overdispersed():
     band = xb.bands(xr.DataArray([3, 1, 4], dims="year"), xb.Rate(1 / 3), dim="year", seed=0)
     np.testing.assert_allclose(limits(band), garwood(8), rtol=1e-5)
-    counts = np.random.default_rng(0).negative_binomial(10, 10 / 110, (6, 1000))
+
+
+@pytest.mark.parametrize(("years", "dispersion"), [(3, 2), (3, 4), (5, 4), (6, 11)])
+def test_a_few_overdispersed_years_are_covered(years, dispersion):
+    counts = np.random.default_rng(0).negative_binomial(100 / (dispersion - 1), 1 / dispersion, (years, 1000))
     band = xb.bands(xr.DataArray(counts, dims=("year", "trial")), xb.Rate(1), dim="year", over=(), seed=0)
-    assert_covers(((band.lower <= 100) & (band.upper >= 100)).sum(), 1000, 0.94)
+    assert_covers(((band.lower <= 100) & (band.upper >= 100)).sum(), 1000, 0.95)
 
 
 def test_no_events_along_time_have_limits():

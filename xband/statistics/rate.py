@@ -19,6 +19,8 @@ from xband.validation import check_counts
 
 # Fewer repeats of a stratum cannot show their dependence, and a model of it would double the limits.
 FEWEST_REPEATS = 10
+# Cochran's rule: with fewer events in a row, Pearson's statistic says too little to doubt Poisson's variance.
+FEWEST_EVENTS = 5
 
 
 @dataclass(frozen=True, eq=False)
@@ -176,12 +178,17 @@ class _PoolsFit(Fit["PersonTime"]):
         residuals = np.where(means > 0, (y - means) / deviation, np.nan)
         terms, dof = np.maximum(np.count_nonzero(_totals(self.estimator.strata, y), axis=0), 1), None
         if self.estimator.knows_variance and self.estimator.has_repeats:
-            # Pearson's dispersion, of which only the excess over 1 is uncertain (Satterthwaite).
             real = np.where(eventless[pools], np.nan, residuals)
-            free = np.count_nonzero(real == real, axis=0) - terms + eventless.sum(axis=0)
-            dispersion = np.where(free > 0, np.fmax(np.nansum(real**2, axis=0) / free, 1.0), 1.0)
+            rows = np.count_nonzero(real == real, axis=0)
+            free = np.maximum(rows - terms + eventless.sum(axis=0), 0)
+            pearson = np.where(free > 0, np.nansum(real**2, axis=0) / free, 0.0)
+            dispersion = np.fmax(pearson, 1.0)
             residuals, deviation = residuals / np.sqrt(dispersion), deviation * np.sqrt(dispersion)
-            dof = np.maximum(free, 1) / (1 - 1 / dispersion) ** 2 + np.zeros(std_error.shape)
+            # Many events get about the wider of Poisson's limits and Student's. With few, only the excess
+            # over 1 is uncertain.
+            many = np.fmax(1 - FEWEST_EVENTS * rows / self.counts.sum(axis=0), 0.0)
+            uncertain = np.maximum(many * np.minimum(pearson, 1.0), 1 - 1 / dispersion)
+            dof = np.maximum(free, 1) / uncertain + np.zeros(std_error.shape)
         return Influence(
             estimate,
             residuals[None],
