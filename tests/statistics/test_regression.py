@@ -198,6 +198,22 @@ def test_a_raw_cubic_in_the_year_is_the_fit_on_centred_years(family, powers):
     np.testing.assert_allclose(*found, rtol=1e-5)
 
 
+@pytest.mark.parametrize("family", ["gaussian", "poisson"])
+def test_a_cubic_in_a_field_is_the_same_in_kelvins(family):
+    rng = np.random.default_rng(0)
+    y, heat = (
+        xr.DataArray(x, dims=("time", "cell")) for x in (rng.poisson(8, (90, 3)), rng.normal(size=(90, 3)))
+    )
+    model, found = xb.Regression("y ~ heat + I(heat**2) + I(heat**3)", family=family), []
+    for origin in (0, 288):
+        data = xr.Dataset({"y": y.where(y > 3), "heat": heat + origin})
+        cubic = xb.bands(data, model, seed=0).isel(estimand=-1)
+        curve = xb.predict(xb.fit(data, model), model, at=data)
+        found.append([cubic.estimate, cubic.std_error, *curve.estimate.values])
+    assert np.isfinite(found).all()
+    np.testing.assert_allclose(*found, rtol=1e-3)
+
+
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
 def test_terms_that_differ_only_by_rounding_are_refused(dtype):
     y, a, b = (

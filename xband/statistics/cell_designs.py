@@ -7,7 +7,7 @@ import numpy as np
 from xband.core import Bools, Floats
 from xband.numerics.deferred import ALL
 from xband.statistics.least_squares import ROUNDING, restricted
-from xband.terms.design import Design
+from xband.terms.design import NEARLY_COLLINEAR, Design, StandardisedRows
 from xband.terms.season import CellSeasons
 
 
@@ -28,15 +28,22 @@ class CellDesigns:
         """From (f, k, n) fields. The first column is the constant."""
         used = seasons.used.T
         count = np.maximum(used.sum(axis=1, keepdims=True), 1)[:, None]
-        fields = np.ascontiguousarray(np.where(used, fields, 0.0).swapaxes(0, 1))
+        given, fields = fields, np.ascontiguousarray(np.where(used, fields, 0.0).swapaxes(0, 1))
         centre = fields.sum(axis=2, keepdims=True) / count
         np.subtract(fields, centre, out=fields, where=used[:, None])
         spread = np.sqrt(np.vecdot(fields, fields)[..., None] / count)
         varies = spread > ROUNDING * np.abs(centre)
         fields /= np.where(varies, spread, np.inf)
         raw, own = np.tile(np.eye(shared.terms), (len(used), 1, 1)), shared.own.shape[1]
-        raw[:, :1, own - fields.shape[1] : own] -= centre.mT
-        raw[..., own - fields.shape[1] : own] /= np.where(varies, spread, 1.0).mT
+        filled, spread = np.arange(own - len(given), own), np.where(varies, spread, 1.0)
+        raw[:, :1, filled] -= centre.mT
+        raw[..., filled] /= spread.mT
+        if len(given) > 1:  # raw powers of a temperature in kelvins nearly follow from each other
+            least = np.linalg.eigvalsh(np.nan_to_num(fields @ fields.mT / count))[:, 0]
+            for k in np.flatnonzero((least < NEARLY_COLLINEAR**2) & varies.all(axis=(1, 2))):
+                rows = StandardisedRows(list(given[:, k, used[k]]), centre[k, :, 0], spread[k, :, 0])
+                if (basis := rows.conditioning_basis()) is not None:
+                    fields[k], raw[k][:, filled] = basis.T @ fields[k], raw[k][:, filled] @ basis
         designs = cls(shared, fields, shared.cell_contrasts(contrasts, seasons) @ raw, seasons, raw)
         if nuisance:
             designs.contrasts[:] = shared.with_nuisance(
