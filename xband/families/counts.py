@@ -19,7 +19,7 @@ class _Counts(Family):
 
     def _walk(self, q: Floats, guess: Floats, cdf: Floats, a: Any, b: Any, mu: Floats, *noise: Any) -> Floats:
         """The quantiles, from a guess and its CDF, for masses with ``P(y) / P(y - 1) = a + b / y``."""
-        from xband.numerics.count_quantiles import walk_to_quantiles
+        from xband.numerics.new_observations import walk_to_quantiles
 
         arrays = np.broadcast_arrays(q, guess, cdf, np.exp(self.log_density(guess, mu, *noise)), a, b)
         return walk_to_quantiles(*(np.array(x, np.float64).ravel() for x in arrays)).reshape(arrays[0].shape)

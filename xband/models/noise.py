@@ -119,23 +119,20 @@ class _SeasonalVariance(NamedTuple):
     def at(self, axis: Axis) -> Floats:
         return np.exp(_variance_design(axis) @ self.coefficients)
 
-    def drawn(self, axis: Axis, normals: Floats) -> Floats:
-        """(b, n, k) from (b, years): the estimate over a chi-squared ratio, as in Student's t."""
-        design = _variance_design(axis)
-        variance = np.einsum(
-            "np,pqk,nq->nk", design, np.einsum("ypk,yqk->pqk", *[self.influences] * 2), design
-        )
-        centre, spread = _cube_root(np.minimum(variance, 2 / FEWEST_DOF))
-        root = design @ np.tensordot(normals, self.influences, 1)
-        root *= spread / np.sqrt(np.where(variance > 0, variance, 1))
-        np.maximum(np.minimum(root, 3 * spread, out=root), -3 * spread, out=root)
-        root += centre
-        return self.at(axis) / (root * root * root)
+    def log_variance(self, axis: Axis) -> Floats:
+        """(n, k) variances of its logarithm."""
+        design, covariance = _variance_design(axis), np.einsum("ypk,yqk->pqk", *[self.influences] * 2)
+        return np.einsum("np,pqk,nq->nk", design, covariance, design)
 
 
 def _variance_design(axis: Axis) -> Floats:
     assert axis.calendar is not None
     return np.column_stack([np.ones(len(axis.slots)), harmonics(axis.calendar, 2)])
+
+
+def _flat(*arrays: Floats | Bools) -> Floats:
+    """(m, n k) from m arrays that broadcast to (n, k)."""
+    return np.array(np.broadcast_arrays(*arrays), np.float64, order="C").reshape(len(arrays), -1)
 
 
 def _running_mean(values: Floats, slots: Ints, reach: int) -> Floats:
@@ -192,6 +189,8 @@ class ResidualResampling:
         self, residuals: Floats, mu: Floats, ties: Callable[[Bools], Floats]
     ) -> Callable[[Floats, range], Floats]:
         """Residuals become normal scores, which are resampled, and then values about (b, n, k) paths."""
+        from xband.numerics.new_observations import values_at
+
         counts, follows = self._kinds(residuals, mu)
         # Values that stop at zero do so even if their curve, such as a median's, is never above it.
         stops = np.abs(np.fmin.reduce(mu + residuals)) <= 1e-6 * np.fmax.reduce(np.abs(residuals))
@@ -222,25 +221,24 @@ class ResidualResampling:
             )
         most = np.where(follows & (self.scale == "auto"), MOST_SCORE, np.inf)
         resampled = self._resampler(scores.clip(-most, most))
+        table = _flat(*variance, seasonal, most, least, large, counts)
 
         def about(paths: Floats, replicates: range) -> Floats:
-            drawn = resampled(replicates).clip(-most, most)
-            now = variance.at(paths) * seasonal if follows.any() else seasonal
-            new = np.maximum(paths + drawn * np.sqrt(now), least)
-            if large.any():
-                mean = paths[..., large]
-                centre, spread = _cube_root(now[..., large] / mean**2)
-                root = np.maximum(centre + spread * drawn[..., large], 0.0)
-                values = np.where(mean <= 0, 0.0, mean * root * root * root)
-                new[..., large] = np.where(counts[large], np.rint(values), values)
+            drawn = resampled(replicates)
+            new = values_at(np.ascontiguousarray(paths).reshape(drawn.shape), drawn, table).reshape(
+                paths.shape
+            )
             if small.any():
-                new[..., small] = _counts_at(drawn[..., small], paths[..., small], now[..., small])
+                own, now = drawn.reshape(paths.shape).clip(-most, most), variance.at(paths) * seasonal
+                new[..., small] = _counts_at(own[..., small], paths[..., small], now[..., small])
             return new
 
         return about
 
     def _resampler(self, scores: Floats) -> Callable[[range], Floats]:
-        """(b, n, k). Spells, such as winter's epidemics, make a sum's noise. They have their own seasons."""
+        """(b, n k). Spells, such as winter's epidemics, make a sum's noise. They have their own seasons."""
+        from xband.numerics.new_observations import add_spells
+
         past, stream, length = self.fitted_axis, Stream(self.seed, "residual noise"), self.block_length
         known = ~np.isnan(scores)
 
@@ -260,10 +258,15 @@ class ResidualResampling:
         left = 1 - absorbed * (season.years < np.inf)
         rest, spells = scores - spells, spells / np.sqrt(season.at(past) * left)
 
+        design, log_variance = _variance_design(self.axis), season.log_variance(self.axis)
+        centre, spread = _cube_root(np.minimum(log_variance, 2 / FEWEST_DOF))
+        gain = spread / np.sqrt(np.where(log_variance > 0, log_variance, 1))
+        table = _flat(np.sqrt(season.at(self.axis)), gain, centre, spread)
+
         def resampled(replicates: range) -> Floats:
             normals = stream.child("variance").normal(replicates, len(season.influences))
-            take = taker(replicates)
-            return take(rest) + take(spells) * np.sqrt(season.drawn(self.axis, normals))
+            errors, take = design @ np.tensordot(normals, season.influences, 1), taker(replicates)
+            return add_spells(take(rest), take(spells), errors.reshape(len(errors), -1), table)
 
         return resampled
 
@@ -284,14 +287,14 @@ class ResidualResampling:
         """Takes the row of the nearest stamp that has a residual, or any one of them if it has several."""
         slots, cells = self.fitted_axis.slots, np.arange(known.shape[1])
         if known.all() and len(slots) == slots[-1] + 1 and np.diff(slots).all():
-            return lambda values: values.take(drawn, axis=0)
+            return lambda values: values.take(drawn, axis=0).reshape(len(drawn), -1)
         before = np.pad(np.cumsum(known, axis=0), [(1, 0), (0, 0)])
         edges = before[np.searchsorted(slots, np.arange(slots[-1] + 2))]
         counts = np.diff(edges, axis=0)
         first, count = (nearest_filled(np.where(counts > 0, a, np.nan))[drawn] for a in (edges[:-1], counts))
         chosen = first + count * stream.child("reading").uniform(replicates, drawn.shape[1])[..., None]
         rows = np.argsort(~known, axis=0, kind="stable")[np.nan_to_num(chosen).astype(np.int64), cells]
-        return lambda values: values[rows, cells]
+        return lambda values: values[rows, cells].reshape(len(drawn), -1)
 
 
 def _count_scores(residuals: Floats, mu: Floats, variance: Floats, uniform: Floats) -> Floats:
