@@ -187,7 +187,9 @@ class _PoolsFit(Fit["PersonTime"]):
             # Many events get about the wider of Poisson's limits and Student's. With few, only the excess
             # over 1 is uncertain.
             many = np.fmax(1 - FEWEST_EVENTS * rows / self.counts.sum(axis=0), 0.0)
-            uncertain = np.maximum(many * np.minimum(pearson, 1.0), 1 - 1 / dispersion)
+            student, normal = (scipy.special.stdtrit(dof, 0.975) for dof in (np.maximum(free, 1), np.inf))
+            wider = (student * np.sqrt(pearson / dispersion) - normal) / (student - normal)
+            uncertain = np.maximum(many * wider.clip(0), 1 - 1 / dispersion)
             dof = np.maximum(free, 1) / uncertain + np.zeros(std_error.shape)
         return Influence(
             estimate,
