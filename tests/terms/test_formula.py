@@ -303,6 +303,17 @@ def test_other_refusals():
         fit("y ~ lag(x, 1)", DAYS.assign(time=RNG.exponential(size=N).cumsum()))
 
 
+def test_predictions_allow_for_the_error_of_a_dispersion():
+    rng, model = np.random.default_rng(0), xb.Regression("y ~ x", "negative_binomial")
+    counts = rng.poisson(rng.gamma(10, 100, (22, 500)))
+    data = xr.Dataset({"y": (("time", "trial"), counts), "x": ("time", rng.normal(size=22))})
+    past, future = data.isel(time=slice(12)), data.isel(time=slice(12, None))
+    draws = xb.bootstrap(past, model, dependence="independent", replicates=400, seed=0)
+    paths = xb.predict(draws, model, future, noise="observation", seed=0)
+    limits = paths.draws.quantile([0.025, 0.975], "replicate")
+    assert 0.94 < ((limits[0] <= future.y) & (future.y <= limits[1])).mean() < 0.975
+
+
 def test_negative_binomial_predictions_have_its_dispersion():
     rng = np.random.default_rng(2)
     x = rng.normal(size=300)

@@ -1,20 +1,28 @@
-"""What a result keeps of its curve, and reading that back. It is all numbers and JSON, and never code."""
+"""What a result keeps of its curve, and reading that back for new rows.
+
+It is all numbers and JSON, and never code.
+"""
 
 import json
 import zlib
+from collections.abc import Hashable, Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
+import pandas as pd
 import xarray as xr
 
 from xband.core import Axis, Estimator, Field, Fields, Floats, StatisticSpec
 from xband.inference.pivots import Scale
 from xband.inference.screening import BlockFit
 from xband.labels.axis import months_of
+from xband.labels.dates import is_encoded
 from xband.labels.layout import Layout
 from xband.labels.results import checksum, is_changed
 from xband.labels.source import LabelledSource
+from xband.labels.tables import new_rows
+from xband.labels.time import GUESS
 from xband.models.clock import days_since
 from xband.statistics.curves import HasCurve, Memory
 from xband.terms.design import State
@@ -132,7 +140,57 @@ def recalled(result: xr.Dataset) -> tuple[State | None, State]:
     return None, {key: result.attrs[key] for key in ("origin", "days_per_year") if key in result.attrs}
 
 
-def on_fitted_clock(source: LabelledSource, clock: State) -> Axis:
+def read_at(at: Any, result: xr.Dataset, spec: HasCurve, clock: State | None, state: State) -> LabelledSource:
+    """The positions, with any predictors that came with them, on the clock of the fit."""
+    dim = result.attrs.get("dim", "time")
+    if isinstance(at, pd.DataFrame):
+        at = new_rows(at, result)
+    if isinstance(at, Mapping) and not isinstance(at, xr.Dataset):
+        at = _from_columns(at, dim)
+    if isinstance(at, xr.DataArray) and at.name != dim and (dim in at.coords or _is_predictor(at, state)):
+        at = at.to_dataset(name="x" if at.name is None else at.name)
+    elif not isinstance(at, xr.Dataset):
+        values = at.to_index() if isinstance(at, xr.DataArray) and at.ndim == 1 else at
+        values = values.rename(dim) if isinstance(values, pd.Index) else np.atleast_1d(values)
+        if values.ndim != 1:
+            raise ValueError(f"at must be one list of positions along {dim!r}, not of shape {values.shape}.")
+        at = xr.Dataset(coords={dim: (dim, values, at.attrs if isinstance(at, xr.DataArray) else {})})
+    if dim not in at.dims:
+        raise ValueError(f"at must run along {dim!r}, as the fit did, but has {list(at.dims)}. Rename it.")
+    dated = "origin" in (clock or ()) or isinstance(state.get("origin"), str)
+    form = result.attrs.get("time_units") or (GUESS if dated else None)  # numbers are read as at the fit
+    source = LabelledSource(at, dim, name="argument at", form=GUESS if form and is_encoded(form) else form)
+    if dated and source.axis.calendar is None and spec.along_time:
+        raise TypeError("at holds plain numbers, but the fit was made on dates. Give dates.")
+    if clock is not None:
+        if not dated and source.axis.calendar is not None:
+            raise TypeError(
+                "at holds dates, but the fit was made on numbers, and has no origin. Give numbers."
+            )
+        source.axis = _on_fitted_clock(source, clock)
+    return source
+
+
+def _from_columns(columns: Mapping[Any, Any], dim: Hashable) -> xr.Dataset:
+    """Values by name. A single value holds at every position."""
+    try:
+        table = np.broadcast_arrays(*map(np.atleast_1d, columns.values()))
+        return xr.Dataset({name: (dim, column) for name, column in zip(columns, table, strict=True)})
+    except ValueError as error:
+        shapes = {name: np.shape(column) for name, column in columns.items()}
+        raise ValueError(
+            f"at must map names to lists of one length, but their shapes are {shapes}."
+        ) from error
+
+
+def _is_predictor(at: xr.DataArray, state: State) -> bool:
+    """Whether an array without labels holds a regression's new values, rather than positions."""
+    term = state.get("term", {})
+    names = [*term.get("names", ()), *term.get("fields", ()), *state.get("centres", ())]
+    return ("x" if at.name is None else at.name) in {name.partition("[")[0] for name in names}
+
+
+def _on_fitted_clock(source: LabelledSource, clock: State) -> Axis:
     """The axis of new rows, counted as the fitted ones were: from their first, in whole months or in days."""
     axis = source.axis
     if axis.calendar is None:

@@ -6,32 +6,28 @@ from dataclasses import dataclass
 from typing import Any, Literal
 
 import numpy as np
-import pandas as pd
+import scipy
 import xarray as xr
 
 from xband import engine
-from xband.api.curves import from_format_1, is_stale, on_fitted_clock, recalled
+from xband.api.curves import from_format_1, is_stale, read_at, recalled
 from xband.api.residual_noise import ResidualNoise
 from xband.core import Array, Field, Seed
 from xband.engine.panel import rearranged
 from xband.families import Binomial, Family
 from xband.inference.supt import check_replicates
 from xband.labels.coordinates import along, only
-from xband.labels.dates import is_encoded
 from xband.labels.layout import Layout, computable
 from xband.labels.matching import matched
 from xband.labels.results import checksum, with_outcome
 from xband.labels.source import LabelledSource
-from xband.labels.tables import new_rows
-from xband.labels.time import GUESS
 from xband.labels.variables import numbers
 from xband.models.model import Observation, check_observation, for_each_series
 from xband.models.noise import ObservationNoise
 from xband.models.paths import Prediction
-from xband.schemes.streams import resolve_seed
+from xband.schemes.streams import Stream, resolve_seed
 from xband.statistics.curves import LACKS_COEFFICIENTS, HasCurve, Paths
 from xband.statistics.named import StatisticLike, as_statistic
-from xband.terms.design import State
 
 Noise = ResidualNoise | Observation | Literal["observation"] | None
 Parameter = dict[str, xr.Variable]  # "estimate" and, unless the result is a fit, "draws"
@@ -103,14 +99,14 @@ def predict(
             "without by, to predict it."
         )
     seed, (clock, state) = resolve_seed(seed), recalled(result)
-    source = _new_rows(at, result, spec, clock, state)
+    source = read_at(at, result, spec, clock, state)
     if "curve_level" in result.coords and "centres" in state:
         result, state = from_format_1(result, state, source.axis)
     paths = spec.paths(source, state, [series] if isinstance(series, str) else series)
     if series is not None and paths.series is None:
         raise ValueError("series chooses among a Model's outputs. Select first: result.sel(series=...).")
     parameters = _coefficients(result) if paths.coefficients else _estimands(result, paths.estimands)
-    families, noises = _observation(noise, paths, result)
+    families, noises = _observation(noise, paths, result, seed)
     fitted = [value for own in noises for value in own.values() if isinstance(value, dict)]
     count = result["draws"].sizes["replicate"] if "draws" in result else check_replicates(replicates)
     panel, cells = _unpack(result, parameters + fitted, source, count)
@@ -148,60 +144,12 @@ def predict(
     return computable(with_outcome(found))
 
 
-def _new_rows(
-    at: Any, result: xr.Dataset, spec: HasCurve, clock: State | None, state: State
-) -> LabelledSource:
-    """The positions, with any predictors that came with them, on the clock of the fit."""
-    dim = result.attrs.get("dim", "time")
-    if isinstance(at, pd.DataFrame):
-        at = new_rows(at, result)
-    if isinstance(at, Mapping) and not isinstance(at, xr.Dataset):
-        at = _from_columns(at, dim)
-    if isinstance(at, xr.DataArray) and at.name != dim and (dim in at.coords or _is_predictor(at, state)):
-        at = at.to_dataset(name="x" if at.name is None else at.name)
-    elif not isinstance(at, xr.Dataset):
-        values = at.to_index() if isinstance(at, xr.DataArray) and at.ndim == 1 else at
-        values = values.rename(dim) if isinstance(values, pd.Index) else np.atleast_1d(values)
-        if values.ndim != 1:
-            raise ValueError(f"at must be one list of positions along {dim!r}, not of shape {values.shape}.")
-        at = xr.Dataset(coords={dim: (dim, values, at.attrs if isinstance(at, xr.DataArray) else {})})
-    if dim not in at.dims:
-        raise ValueError(f"at must run along {dim!r}, as the fit did, but has {list(at.dims)}. Rename it.")
-    dated = "origin" in (clock or ()) or isinstance(state.get("origin"), str)
-    form = result.attrs.get("time_units") or (GUESS if dated else None)  # numbers are read as at the fit
-    source = LabelledSource(at, dim, name="argument at", form=GUESS if form and is_encoded(form) else form)
-    if dated and source.axis.calendar is None and spec.along_time:
-        raise TypeError("at holds plain numbers, but the fit was made on dates. Give dates.")
-    if clock is not None:
-        if not dated and source.axis.calendar is not None:
-            raise TypeError(
-                "at holds dates, but the fit was made on numbers, and has no origin. Give numbers."
-            )
-        source.axis = on_fitted_clock(source, clock)
-    return source
-
-
-def _from_columns(columns: Mapping[Any, Any], dim: Hashable) -> xr.Dataset:
-    """Values by name. A single value holds at every position."""
-    try:
-        table = np.broadcast_arrays(*map(np.atleast_1d, columns.values()))
-        return xr.Dataset({name: (dim, column) for name, column in zip(columns, table, strict=True)})
-    except ValueError as error:
-        shapes = {name: np.shape(column) for name, column in columns.items()}
-        raise ValueError(
-            f"at must map names to lists of one length, but their shapes are {shapes}."
-        ) from error
-
-
-def _is_predictor(at: xr.DataArray, state: State) -> bool:
-    """Whether an array without labels holds a regression's new values, rather than positions."""
-    term = state.get("term", {})
-    names = [*term.get("names", ()), *term.get("fields", ()), *state.get("centres", ())]
-    return ("x" if at.name is None else at.name) in {name.partition("[")[0] for name in names}
+def _labels(result: xr.Dataset) -> list[str]:
+    return np.atleast_1d(result["estimand"].values).tolist() if "estimand" in result.coords else []
 
 
 def _estimands(result: xr.Dataset, names: Sequence[str] | None) -> list[Parameter]:
-    labels = np.atleast_1d(result["estimand"].values).tolist() if "estimand" in result.coords else []
+    labels = _labels(result)
     if missing := [name for name in names or labels or ["at all"] if name not in labels]:
         raise ValueError(
             f"result has no estimand {missing[0]!r}, only {labels}. Pass the whole result of bootstrap or "
@@ -230,7 +178,9 @@ def _trials(observation: Observation | None, series: str | None) -> Any:
     return family.trials if isinstance(family, Binomial) else None
 
 
-def _observation(noise: Any, paths: Paths, result: xr.Dataset) -> tuple[list[Family], list[dict[str, Any]]]:
+def _observation(
+    noise: Any, paths: Paths, result: xr.Dataset, seed: int
+) -> tuple[list[Family], list[dict[str, Any]]]:
     """Each series' observation model, and its parameters: as given, or a ``Parameter`` that was fitted."""
     if noise is None or isinstance(noise, ResidualNoise):
         return [], []
@@ -240,17 +190,15 @@ def _observation(noise: Any, paths: Paths, result: xr.Dataset) -> tuple[list[Fam
         if (noise := paths.observation) is None:
             raise ValueError(
                 "noise='observation' needs a Model with an observation model, or family='negative_binomial'. "
-                "Use ResidualNoise(fit(data, "
-                "model)), or name one, such as noise=Poisson()."
+                "Use ResidualNoise(fit(data, model)), or name one, such as noise=Poisson()."
             )
     check_observation(noise, "noise, unless it is a ResidualNoise,")
-    families, found = for_each_series(noise, paths.series, "noise"), []
-    labels = np.atleast_1d(result["estimand"].values).tolist() if "estimand" in result.coords else []
+    families, found, labels = for_each_series(noise, paths.series, "noise"), [], _labels(result)
     for family, series in zip(families, paths.series or [None], strict=True):
         own, alone = dict(family.parameters), series in (None, result.attrs.get("fitted_series"))
         for name in [name for name, value in own.items() if value is None]:
             if (label := name if alone else f"{name}_{series}") not in labels and label in result.coords:
-                own[name] = {"estimate": result[label].variable}  # a by-product, which has no draws
+                own[name] = _dispersion(result, label, paths, seed)
                 continue
             if label not in labels:
                 raise ValueError(
@@ -261,6 +209,17 @@ def _observation(noise: Any, paths: Paths, result: xr.Dataset) -> tuple[list[Fam
             own[name] = _estimands(result, [label])[0]
         found.append(own)
     return families, found
+
+
+def _dispersion(result: xr.Dataset, name: str, paths: Paths, seed: int) -> Parameter:
+    """One that the result has as a coordinate. It is drawn as the variance behind Student's t is."""
+    estimate = result[name].variable
+    if paths.sample is None or "draws" not in result:
+        return {"estimate": estimate}
+    rows, terms = paths.sample
+    shares = Stream(seed, "dispersion").uniform(range(result.sizes["replicate"]), 1)[:, 0]
+    factors = rows / scipy.special.chdtri(max(rows - terms, 1), shares)
+    return {"estimate": estimate, "draws": xr.Variable("replicate", factors) * estimate}
 
 
 @dataclass(frozen=True, eq=False)

@@ -39,6 +39,7 @@ class Paths:
     observation: Family | Mapping[str, Family] | None = None  # if the fit had a likelihood
     ceiling: Argument | None = None  # which no observation can pass
     coefficients: bool = False  # the parameters are those of its ``Memory``, and not estimands
+    sample: tuple[int, int] | None = None  # the rows and terms of a fit that gives a dispersion no draws
 
 
 class Memory(NamedTuple):
@@ -100,6 +101,8 @@ class LinearCurve(HasCurve):
         )
         state: State = {"statistic": self.signature, "term": {}}
         self.term.columns(source, state["term"])
+        if estimator.details:
+            state["sample"] = (source.rows, design.terms)
         annual, coefficients, constants = design.season, design.own.shape[1], 0
         if isinstance(annual, Weekly):
             state["weekday"], annual, coefficients, constants = (
@@ -144,6 +147,7 @@ class LinearCurve(HasCurve):
             observation=NAMED[family] if family == "negative_binomial" else None,
             ceiling=size if family == "binomial" else None,
             coefficients=True,
+            sample=state.get("sample"),
         )
 
 
