@@ -204,10 +204,10 @@ def test_a_cubic_in_a_field_is_the_same_in_kelvins(family):
     y, heat = (
         xr.DataArray(x, dims=("time", "cell")) for x in (rng.poisson(8, (90, 3)), rng.normal(size=(90, 3)))
     )
-    model, found = xb.Regression("y ~ heat + I(heat**2) + I(heat**3)", family=family), []
+    model, found = xb.Regression("y ~ heat + I(heat**2) + I(heat**3)", family, focus="I(heat**3)"), []
     for origin in (0, 288):
         data = xr.Dataset({"y": y.where(y > 3), "heat": heat + origin})
-        cubic = xb.bands(data, model, dependence="independent", seed=0).isel(estimand=-1)
+        cubic = xb.bands(data, model, seed=0).isel(estimand=0)
         curve = xb.predict(xb.fit(data, model), model, at=data)
         found.append([cubic.estimate, cubic.std_error, *curve.estimate.values])
     assert np.isfinite(found).all()

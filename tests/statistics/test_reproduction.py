@@ -81,6 +81,11 @@ def test_poisson_counts_get_about_coris_interval():
     assert 1 < (np.log(band.pointwise_upper / band.pointwise_lower) / cori).median() < 1.15
 
 
+def test_an_unusual_day_among_steady_counts_has_usable_limits():
+    band = band_of(daily(np.random.default_rng(0).poisson(50, (60, 40))), [0, 1], window=1)
+    assert (band.pointwise_upper / band.pointwise_lower).max() < 5
+
+
 def test_gaps_are_bridged_or_start_the_curve_anew():
     cases = daily(np.random.default_rng(0).poisson(1e4, (90, 2)))
     kept = xr.DataArray(~np.isin(np.arange(90), [20, 30, 31, 32, *range(50, 62)]), dims="time")

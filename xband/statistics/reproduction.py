@@ -197,7 +197,10 @@ class Dispersion(NamedTuple):
         excess = np.square((squares - variance) / (variance + 1)).sum(axis=0) / np.square(
             variance / (variance + 1)
         ).sum(axis=0)
-        scale = np.where(count >= WEEK // 2 + 2, np.maximum(excess, 2.0) / determinant, np.nan)
+        # Neither term is negative, so their split is bounded even if the means are too alike to show it.
+        bound = 2 / count * s12 / np.sqrt(s11 * s22)
+        s11, s12, s22 = s11 * (1 + bound), s12 * (1 - bound), s22 * (1 + bound)
+        scale = np.where(count >= WEEK // 2 + 2, np.maximum(excess, 2.0) / (s11 * s22 - s12**2), np.nan)
         return cls(linear, square, np.moveaxis(scale * np.array([[s22, -s12], [-s12, s11]]), -1, 0))
 
     def variance(self, mean: Floats) -> Floats:
@@ -327,7 +330,8 @@ class RenewalFit(Fit["Renewal"]):
         total = np.maximum(self.counts, 1.0)
         std_error = np.sqrt(unit / total + 1 / size)
         slopes = np.stack([first / total, second], axis=-1) * std_error[..., None] ** -2
-        inverse_dof = np.einsum("eki,kij,ekj->ek", slopes, noise.covariance, slopes) / 2 + of_factor
+        inverse_dof = np.einsum("eki,kij,ekj->ek", slopes, noise.covariance, slopes) / 2
+        inverse_dof += of_factor * (1 - slopes[..., 0]) ** 2  # the share that is not Poisson's
         usable = self.enough & ~np.isnan(inverse_dof)
         low, high = events.share_limits(
             np.nan_to_num(self.counts / unit), np.nan_to_num(size, nan=1.0), exact=False
