@@ -222,3 +222,23 @@ def test_terms_that_differ_only_by_rounding_are_refused(dtype):
     for predictors in ({"a": a, "b": b, "sum": a + b}, {"celsius": a, "kelvin": a + 273.15}):
         with pytest.raises(ValueError, match="told apart"):
             xb.bands(y, xb.Regression(predictors))
+
+
+@pytest.mark.parametrize("family", ["poisson", "binomial"])
+def test_a_limit_that_all_but_rules_out_an_event_that_was_seen_is_open(family):
+    y, statistic = series(np.isin(np.arange(500), [3, 4, 13, 217])), xb.Trend(family=family)
+    near, far = (band(y, statistic, dependence="independent", level=1 - tail) for tail in (1e-3, 1e-13))
+    assert -np.log(1e6) / 200 < near.lower - near.estimate < 0
+    assert far.lower == -np.inf
+    assert np.isfinite(xb.bootstrap(y, statistic, replicates=2000, seed=0).draws).all()
+
+
+@pytest.mark.parametrize("family", ["poisson", "binomial", "negative_binomial"])
+def test_a_design_too_long_to_write_out_gives_the_same_band(family):
+    chance = np.array([0.01, 0.1, 0.5])
+    y = series(
+        np.random.default_rng(0).random((400, 3)) < chance, xr.date_range("1990", periods=400, freq="MS")
+    )
+    written = band(y, xb.Trend(family=family))
+    with xb.set_options(block_bytes=2**16):
+        np.testing.assert_allclose(band(y, xb.Trend(family=family)).upper, written.upper, rtol=1e-6)

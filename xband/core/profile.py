@@ -320,4 +320,6 @@ def interpolated(roots: Floats, values: Floats, bounds: Floats, points: Floats, 
 
     points = np.broadcast_to(points, np.broadcast_shapes(np.shape(points), values.shape[1:]))
     x, y, ends = (flat(array.reshape(len(array), -1).T) for array in (roots, values, bounds))
-    return interpolate(x, y, ends, flat(points).reshape(-1, len(y)), inverse).reshape(points.shape)
+    found = np.empty(points.shape)
+    interpolate(x, y, ends, flat(points).reshape(-1, len(y)), inverse, found.reshape(-1, len(y)))
+    return found

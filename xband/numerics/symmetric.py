@@ -77,3 +77,10 @@ def solve(a: Floats, x: Floats, is_gram: bool) -> float:
             scaled -= a[m, j] * x[m]
         x[j] = scaled
     return product
+
+
+@kernel
+def solve_each(grams: Floats, x: Floats, products: Floats) -> None:
+    """``solve`` for (m, p, p) Gram matrices and (m, p) right-hand sides."""
+    for i in range(len(x)):
+        products[i] = solve(grams[i], x[i], True)

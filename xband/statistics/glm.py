@@ -1,33 +1,30 @@
 """Generalised linear models, fitted cell by cell. Some predictors may have a series of their own in each."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
-from functools import partial
+from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from xband import options
-from xband.core import Argument, Estimator, Fit, Floats, Influence, Ints, Sliceable, Source
-from xband.core.profile import ROOTS
+from xband.core import Argument, Estimator, Fit, Floats, Influence, Source
 from xband.families import NAMED
 from xband.families.noise_fit import fit_noise
-from xband.numerics.deferred import ALL, Deferred, deferred
-from xband.numerics.threads import slices, spans
+from xband.numerics.deferred import deferred
+from xband.numerics.threads import spans
 from xband.statistics import events
 from xband.statistics.cell_designs import CellDesigns
-from xband.statistics.glm_profile import AIMS, MANY_EVENTS, Cumulants, FittedRows, ProfilePaths, traced_values
-from xband.statistics.least_squares import ROUNDING, solve_contrasts
+from xband.statistics.glm_likelihood import BATCH_VALUES, GlmCells, GlmLikelihood, WrittenDesign
+from xband.statistics.glm_profile import FittedCells, FittedRows
+from xband.statistics.least_squares import solve_contrasts
 from xband.terms.design import Derive, Design
 from xband.validation import check_not_shares
 
-# Each family's number in the kernels, which is also how many bounds its values have.
-FAMILIES = {"gaussian": 0, "poisson": 1, "binomial": 2, "negative_binomial": 1}
+FAMILIES = {"gaussian": 0, "poisson": 1, "binomial": 2, "negative_binomial": 1}  # how many bounds values have
 # A contrast that still moves this much, on the scale of the link, in Newton's last step has no finite fit.
 DIVERGING = 0.02
 # The coefficients and the overdispersion are orthogonal, so fitting them in turn takes few rounds.
 MOST_ROUNDS = 30
-BATCH_VALUES = 2**15  # enough to hide Python's overhead, and few enough to stay in cache
 
 
 def bind_exposure(source: Source, exposure: Argument | None, name: str = "exposure") -> Floats | None:
@@ -47,29 +44,10 @@ def bind_exposure(source: Source, exposure: Argument | None, name: str = "exposu
 _ADVICE = {"exposure": "Do not take its log.", "weights": "Give a row 0 to leave it out."}
 
 
-class GlmCells(NamedTuple):
-    designs: CellDesigns
-    y: Floats  # (k, n)
-    size: Floats  # exposure; zero in the rows that are left out
-    weights: Floats  # (1 or k, n)
-    at: slice  # among the block's cells
-    whole: Floats | None  # the exposure with that of the seasons without events, if there are any
-
-
 class _Solution(NamedTuple):
     coefficients: Floats  # (m, p)
     estimates: Floats  # (m, e): NaN where the rows cannot tell one, and infinite where they separate
     phi: Floats  # (m, 1) of a negative binomial, or zero
-
-
-class _Linearized(NamedTuple):
-    estimate: Floats  # (k, e)
-    residuals: Floats  # (k, n)
-    weights: Sliceable  # (e, n, k)
-    terms: Ints
-    values: Floats  # (k, len(ROOTS), e) of the profile
-    model_share: Floats  # (k, e)
-    sandwich: Floats
 
 
 class GlmFit(Fit["GeneralisedLinear"]):
@@ -145,14 +123,25 @@ class GlmFit(Fit["GeneralisedLinear"]):
                 "trials, but some values are larger."
             )
 
+    @cached_property
+    def _written(self) -> WrittenDesign | None:
+        return None if self.estimator.fields else WrittenDesign.of(self.estimator.design)
+
+    def _likelihood(self, cells: GlmCells, weights: Floats | None = None) -> GlmLikelihood:
+        """At the fitted overdispersion; or without any, to start a fit under these weights."""
+        if weights is not None:
+            return GlmLikelihood(self.estimator.family, cells, self._written, weights, np.zeros((1, 1)))
+        return replace(self._likelihood(cells, cells.weights), phi=np.nan_to_num(self.phi[cells.at]))
+
     def _fit(self, cells: GlmCells, weights: Floats, start: Floats | None = None) -> _Solution:
         """There are m cells under their own weights, or one cell under m rows of weights."""
-        found = self._newton(cells, weights, np.zeros((1, 1)), start)
+        likelihood = self._likelihood(cells, weights)
+        found = _solved(likelihood, likelihood.constant() if start is None else start)
         if self.estimator.family != "negative_binomial":
             return found._replace(phi=np.zeros((len(found.estimates), 1)))
         going = np.ones((len(found.estimates), 1), bool)
         for _ in range(MOST_ROUNDS):
-            means = cells.size * self._rate(cells, found.coefficients)
+            means = cells.size * likelihood.rates(found.coefficients)
             rows = np.broadcast_arrays(cells.y, means, weights * (cells.size > 0))
             (phi,) = fit_noise(NAMED["negative_binomial"], rows[0], rows[1], rows[2], [None])
             going &= np.abs(phi - found.phi) > 1e-8 * phi
@@ -160,38 +149,10 @@ class GlmFit(Fit["GeneralisedLinear"]):
                 break
             # A fit that ran off to infinity is no place to start from.
             bounded = np.isfinite(found.estimates).all(axis=1, keepdims=True)
-            start = np.where(bounded, found.coefficients, self._constant(cells))
-            new = self._newton(cells, weights, np.nan_to_num(phi), start)
+            start = np.where(bounded, found.coefficients, likelihood.constant())
+            new = _solved(replace(likelihood, phi=np.nan_to_num(phi)), start)
             found = _Solution(*(np.where(going, *pair) for pair in zip(new, found, strict=True)))
         return found._replace(phi=np.where(np.isnan(found.coefficients[:, :1]), np.nan, found.phi))
-
-    def _constant(self, cells: GlmCells) -> Floats:
-        """The (k, p) coefficients of one rate for all rows."""
-        start = np.zeros((len(cells.y), cells.designs.shared.terms))
-        start[:, 0] = NAMED[self.estimator.family].link.forward(cells.y.sum(axis=1) / cells.size.sum(axis=1))
-        return start
-
-    def _newton(self, cells: GlmCells, weights: Floats, phi: Floats, start: Floats | None) -> _Solution:
-        from xband.numerics.glm import fit_cells
-
-        designs, y, size, *_ = cells
-        design, contrasts = designs.shared, designs.contrasts
-        fits, steps, pivots = fit_cells(
-            FAMILIES[self.estimator.family],
-            design.column_runs,
-            designs.fields,
-            (y, size, weights, phi),
-            self._constant(cells) if start is None else start,
-            designs.free,
-        )
-        estimates, moves = (np.vecdot(contrasts, change[:, None]) for change in (fits, steps))
-        if self.estimator.family != "gaussian":
-            diverges = np.abs(moves) > DIVERGING * np.abs(contrasts).max(axis=2)
-            estimates[diverges] = np.copysign(np.inf, moves[diverges])
-        if (short := (pivots == 0).any(axis=1)).any():
-            unknown = np.isnan(solve_contrasts(contrasts, designs.grams(weights * (size > 0)))[1]).any(axis=2)
-            estimates[short[:, None] & unknown] = np.nan
-        return _Solution(fits, estimates, phi)
 
     def reweighted(self, weights: Floats) -> Floats:
         self._check()
@@ -215,189 +176,60 @@ class GlmFit(Fit["GeneralisedLinear"]):
         return np.concatenate(maps, axis=-1), np.hstack(offsets)
 
     def _means(self, cells: GlmCells) -> Floats:
-        means = np.where(cells.size > 0, cells.size * self._rate(cells, self.coefficients[cells.at]), np.nan)
+        rates = self._likelihood(cells).rates(self.coefficients[cells.at])
+        means = np.where(cells.size > 0, cells.size * rates, np.nan)
         if cells.whole is None:
             return means
         ends = cells.designs.seasons.ends.T[:, self.estimator.design.codes]
         return np.where(ends != 0, cells.whole * (ends > 0), means)
 
-    def _rate(self, cells: GlmCells, fits: Floats) -> Floats:
-        """The (m, n) means for an exposure of 1, of m cells or of m fits to one."""
-        linear = cells.designs.times(fits.reshape(len(cells.y), -1, fits.shape[1])).reshape(len(fits), -1)
-        return NAMED[self.estimator.family].link.inverse(np.where(cells.size > 0, linear, 0.0))
-
     def influence(self) -> Influence:
         self._check()
-        estimates, residuals, parts, terms, values, shares, errors = zip(
-            *map(self._linearized, self._cells()), strict=True
-        )
-        shape = (len(self.estimator.contrasts), *self.values.shape[1:])
+        model, parts = self.estimator, []
+        for cells in self._cells():
+            own = FittedCells(
+                self._likelihood(cells), self.coefficients[cells.at], self.estimate[:, cells.at].T
+            )
+            parts.append(own.linearised(model.nuisance, model.traces_profile))
+        estimates, residuals, weights, terms, profiles = zip(*parts, strict=True)
+
+        def joined_weights(some: slice, rows: slice) -> Floats:
+            found = [part(some, rows) for part in weights]
+            return (np.concatenate(found) if len(found) > 1 else found[0]).transpose(1, 2, 0)
+
+        def dispersions() -> Floats:
+            found = (FittedRows.of(self._likelihood(c), self.coefficients[c.at]) for c in self._cells())
+            return _cells_last([rows.dispersions for rows in found])
+
         linear = Influence(
             _cells_last(estimates),
             _cells_last(residuals)[None],
-            deferred(shape, lambda some, rows: np.concatenate([part[some, rows] for part in parts], axis=2)),
+            deferred((len(model.contrasts), *self.values.shape[1:]), joined_weights),
             np.concatenate(terms),
-            self.estimator.slow_terms,
-            dispersions=lambda: _cells_last(
-                [_dispersion(rows.residual, rows.variance) for rows in map(self._rows, self._cells())]
-            ),
+            model.slow_terms,
+            dispersions=dispersions,
         )
-        if self.estimator.family != "gaussian":
-            found, share, error = map(_cells_last, (values, shares, errors))
-            return events.with_profile(linear, found, share, ~np.isnan(linear.estimate), error)
-        weights = self.estimator.weights
-        return (
-            linear
-            if weights is None or np.ptp(weights)
-            else events.with_linear_profile(linear, self.values[0])
-        )
+        if model.family != "gaussian":
+            values, share, error, ends = map(_cells_last, zip(*profiles, strict=True))
+            linear = events.with_profile(linear, values, share, ~np.isnan(linear.estimate), error)
+            assert linear.profile is not None
+            linear.profile.ends[:] = ends
+            return linear
+        is_weighted = model.weights is None or np.ptp(model.weights)
+        return linear if is_weighted else events.with_linear_profile(linear, self.values[0])
 
-    def _rows(self, cells: GlmCells) -> FittedRows:
-        rate, family = self._rate(cells, np.nan_to_num(self.coefficients[cells.at])), self.estimator.family
-        mean, at_bound = cells.size * rate, cells.y <= 0
-        residual, weights = cells.y - mean, cells.weights
-        residual[np.vecdot(residual, residual) <= (8 * ROUNDING) ** 2 * np.vecdot(cells.y, cells.y)] = 0.0
-        if family == "gaussian":
-            variance, slope = cells.size, np.zeros((1, 1))
-        elif family == "binomial":
-            variance, slope = NAMED[family].variance(rate, cells.size), 1 - 2 * rate
-            at_bound |= cells.y >= cells.size
-        elif family == "poisson":
-            variance, slope = mean, np.ones((1, 1))
-        else:
-            damping = 1 / (1 + np.nan_to_num(self.phi[cells.at]) * mean)
-            variance, slope, weights = mean, 2 * damping - 1, weights * damping
-        return FittedRows(np.multiply(residual, weights, out=residual), variance * weights, slope, at_bound)
 
-    def _linearized(self, cells: GlmCells) -> _Linearized:
-        designs, rows, used = cells.designs, self._rows(cells), cells.size > 0
-        terms = np.broadcast_to(designs.free.sum(axis=1), len(used))
-        inverse, solved = solve_contrasts(designs.contrasts, designs.grams(rows.variance))
-        estimate = self.estimate[:, cells.at].T
-        estimate = np.where(np.isinf(estimate), estimate, estimate + 0 * solved.sum(axis=2))
-        solved, separated = np.nan_to_num(solved), np.isinf(estimate)
-        spread = np.sqrt(rows.variance * _dispersion(rows.residual, rows.variance))
-        residuals = np.divide(rows.residual, spread, out=np.zeros(spread.shape), where=spread > 0)
-        shape, even = (estimate.shape[1], *used.T.shape), np.zeros(estimate.shape)
-
-        def weights(some: slice, at: slice) -> Floats:
-            part = designs.times(solved[:, some], at)
-            part *= spread[:, None, at]
-            cell, estimand = np.nonzero(separated[:, some])
-            part[cell, estimand] = used[cell, at] * even[:, some][cell, estimand, None]
-            return part.transpose(1, 2, 0)
-
-        values, share, error = np.empty((len(used), 0)), even, even
-        if self.estimator.family != "gaussian":
-            values, share, error = self._profile(cells, rows, residuals, estimate, solved, inverse)
-        if separated.any():
-            # Such an estimate has no influence curve. Its dependence is taken to be that of the cell's total.
-            exact = np.flatnonzero(
-                separated.any(axis=1)
-                & (np.abs(residuals).max(axis=1) < 1e-2 * np.sqrt(_quantum(cells, rows.dispersion(terms))))
-            )
-            residuals[exact] = 0.0
-            residuals[exact, events.middle_rows(used[exact].T)] = 1.0
-            middle = values.shape[1] // 2
-            spacing = np.fmin(*(np.abs(values[:, middle + 2 * s] - values[:, middle + s]) for s in (-1, 1)))
-            error, share = (
-                np.where(separated, spacing, error),
-                np.where(separated, events.model_share(np.ones(1)), share),
-            )
-            even = spacing / np.linalg.norm(residuals, axis=1, keepdims=True)
-        residuals[~used] = np.nan
-        if values.size:
-            estimate = np.where(np.isfinite(values[:, [0, -1]]).any(axis=1), estimate, np.nan)
-        even = np.nan_to_num(even, posinf=0.0)
-        return _Linearized(estimate, residuals, Deferred(shape, weights), terms, values, share, error)
-
-    def _profile(
-        self,
-        cells: GlmCells,
-        rows: FittedRows,
-        standardised: Floats,
-        estimate: Floats,
-        solved: Floats,
-        inverse: Floats,
-    ) -> tuple[Floats, Floats, Floats]:
-        """The last three fields of ``_Linearized``."""
-        designs, terms = cells.designs, cells.designs.free.sum(axis=1)
-        quantum = _quantum(cells, rows.dispersion(terms))
-
-        def absorbed(scores: Floats) -> Floats:
-            moments = designs.moments(scores)
-            return np.vecdot(moments @ inverse, moments)
-
-        some = slices(estimate.shape[1], 16 * BATCH_VALUES // cells.y.size)
-        growing = rows.variance * _dispersion(rows.residual, rows.variance)
-        growing *= (rows.variance.sum(axis=1) / growing.sum(axis=1))[:, None]
-        parts = [Cumulants.of(designs.times(solved[:, own]), rows, absorbed, growing) for own in some]
-        sums = Cumulants(*np.concatenate(parts, axis=2))
-        count, squares = np.count_nonzero(cells.size, axis=1), np.square(standardised)
-        kurtosis = np.maximum(count * np.vecdot(squares, squares) / squares.sum(axis=1) ** 2 - 3, 0.0)
-        variance, share = sums.variance(rows, quantum, terms, kurtosis)
-        offsets = sums.series(variance)
-        if self.estimator.nuisance > 1:
-            # After a curve's level its terms are symmetric: their long tails would add up in every path.
-            later = slice(1 - self.estimator.nuisance, None)
-            offsets[..., later] = ROOTS[:, None, None] * np.sqrt(variance[:, later])
-        values, separated = estimate + offsets, np.isinf(estimate)
-        dispersion = np.where(
-            separated, np.fmax(rows.dispersion(terms), quantum)[:, None], variance / sums.second
-        )
-        few = (MANY_EVENTS * dispersion * sums.fourth_power > sums.second**2) & ~np.isnan(estimate)
-        few[:, (estimate.shape[1] - self.estimator.nuisance) * self.estimator.traces_profile :] = False
-        members = np.argwhere(few | separated)
-        for own in slices(len(members), options.current().block_bytes // (128 * solved.shape[2] ** 2)):
-            at = tuple(members[own].T)
-            stride = solved[at] * (AIMS[0] * np.sqrt(variance[at]) / sums.second[at])[:, None]
-            found = self._trace(cells, rows, at, estimate[at], stride, dispersion[at])
-            values[:, at[0], at[1]] = traced_values(estimate[at], variance[at], *found)
-        # A fit passes through a lone event, and leaves a sandwich of about nothing. An error model raises
-        # that to what two typical rows would give, which must not be read as dependence.
-        least = 2 * share * variance * sums.concentration / sums.second**2
-        error = np.sqrt(np.maximum(sums.sandwich * (count / np.maximum(count - terms, 1))[:, None], least))
-        return values.swapaxes(0, 1), share, error
-
-    def _trace(
-        self,
-        cells: GlmCells,
-        rows: FittedRows,
-        at: tuple[Ints, ...],
-        estimate: Floats,
-        stride: Floats,
-        dispersion: Floats,
-    ) -> tuple[Floats, Floats]:
-        """(aims, m, 2) roots and values, for the m cells and contrasts ``at``, from a first (m, p) stride."""
-        values = np.tile(estimate[:, None], (len(AIMS), 1, 2))
-        roots = AIMS[:, None, None] + np.zeros(values.shape)
-        own, side = np.nonzero(estimate[:, None] * [-1, 1] != np.inf)
-        cell, sign, is_infinite = at[0][own], 2.0 * side[:, None] - 1, np.isinf(estimate[own, None])
-        fit = self.coefficients[cells.at][cell]
-        anchor = np.where(is_infinite, self._constant(cells)[cell], fit)
-        paths = ProfilePaths(
-            sign * cells.designs.contrasts[at][own],
-            anchor,
-            np.where(is_infinite, anchor, anchor + sign * stride[own]),
-            self._likelihoods(cells, cell, fit, ALL)[0],
-            dispersion[own],
-            is_infinite[:, 0],
-            np.where(self.estimator.family == "binomial", rows.variance.sum(axis=1)[cell], np.inf),
-        )
-        roots[:, own, side], reached = paths.trace(partial(self._likelihoods, cells, cell))
-        values[:, own, side] = sign[:, 0] * reached
-        return roots, values
-
-    def _likelihoods(
-        self, cells: GlmCells, numbers: Ints, fits: Floats, some: Ints | slice
-    ) -> tuple[Floats, Floats, Floats]:
-        """The log-likelihood, score and information of ``fits`` to the cells ``numbers[some]``."""
-        from xband.numerics.glm import likelihood_sums
-
-        designs, data = cells.designs, (cells.y, cells.size, cells.weights, np.nan_to_num(self.phi[cells.at]))
-        family, parts = FAMILIES[self.estimator.family], designs.shared.column_runs
-        sums = likelihood_sums(family, parts, designs.fields, data, designs.free, fits, numbers[some].copy())
-        return sums[:, -1, 0], sums[:, -2], sums[:, :-2] + np.tril(sums[:, :-2], -1).mT
+def _solved(likelihood: GlmLikelihood, start: Floats) -> _Solution:
+    cells, contrasts = likelihood.cells, likelihood.cells.designs.contrasts
+    fits, steps, pivots = likelihood.maximise(start)
+    estimates, moves = (np.vecdot(contrasts, change[:, None]) for change in (fits, steps))
+    if likelihood.family != "gaussian":
+        diverges = np.abs(moves) > DIVERGING * np.abs(contrasts).max(axis=2)
+        estimates[diverges] = np.copysign(np.inf, moves[diverges])
+    if (short := (pivots == 0).any(axis=1)).any():
+        solved = solve_contrasts(contrasts, likelihood.grams(likelihood.weights * (cells.size > 0)))[1]
+        estimates[short[:, None] & np.isnan(solved).any(axis=2)] = np.nan
+    return _Solution(fits, estimates, likelihood.phi)
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -419,36 +251,5 @@ class GeneralisedLinear(Estimator):
     slow_terms: int = 1
 
 
-def _quantum(cells: GlmCells, dispersion: Floats) -> Floats:
-    """(k,) sizes of one event: 1 for counts, and 0 for amounts unless some rows have none.
-
-    Then it is the least amount. If most rows have none, it is their dispersion about a constant, since a fit
-    takes up some of a few events; but not more than half, unless the effect is real.
-    """
-    amounts = cells.y * cells.weights
-    whole = (np.abs(amounts - np.rint(amounts)) <= 1e-6 * amounts).all(axis=1)
-    if whole.all():
-        return np.ones(len(whole))
-    rows, total = np.count_nonzero(cells.size, axis=1), amounts.sum(axis=1)
-    empty = rows - np.count_nonzero(amounts, axis=1)
-    least = amounts.min(axis=1, where=amounts > 0, initial=np.inf)
-    null = np.minimum(np.vecdot(amounts, amounts) / total - total / rows, 2 * dispersion)
-    return np.select([whole, 2 * empty >= rows, empty > 0], [1.0, np.fmax(least, null), least], 0.0)
-
-
 def _cells_last(parts: Sequence[Floats]) -> Floats:
     return np.ascontiguousarray(np.moveaxis(np.concatenate(parts) if len(parts) > 1 else parts[0], 0, -1))
-
-
-def _dispersion(raw: Floats, variance: Floats) -> Floats:
-    """How Pearson's residuals grow with the variance function, as they do for negative binomial counts."""
-    used = variance > 0
-    count = used.sum(axis=1)
-    mean = variance.sum(axis=1) / count
-    squares = np.divide(raw, variance, out=np.zeros(raw.shape), where=used)
-    squares *= raw
-    level = np.subtract(variance, mean[:, None], out=np.zeros(raw.shape), where=used)
-    share = np.vecdot(squares, level) / np.vecdot(level, level) * mean * count / squares.sum(axis=1)
-    share = np.minimum(np.fmax(share, 0.0), 0.95) * (count >= 3)
-    dispersion = np.multiply(np.nan_to_num(share / mean)[:, None], variance, out=level)
-    return np.add(dispersion, (1 - share)[:, None], out=dispersion)

@@ -1,4 +1,4 @@
-"""The profile likelihood of the contrasts of a generalised linear model.
+"""The influence and the profile likelihood of the contrasts of a generalised linear model.
 
 With many events under a contrast, its first four cumulants give the profile. With few, refits trace it.
 Arrays are (k, e) unless noted. Of two sides, the first is down.
@@ -10,14 +10,18 @@ from typing import NamedTuple
 import numpy as np
 import scipy
 
-from xband.core import ROOTS, Bools, Floats, Ints, Profile
-from xband.statistics.events import at_roots, model_share
+from xband import options
+from xband.core import ROOTS, Bools, Floats, Ints
+from xband.families import NAMED
+from xband.numerics.threads import slices
+from xband.statistics import events
+from xband.statistics.events import model_share
+from xband.statistics.glm_likelihood import BATCH_VALUES, GlmCells, GlmLikelihood
+from xband.statistics.glm_paths import Contrasts, traced
+from xband.statistics.least_squares import ROUNDING, solve_contrasts
 
-# Refits aim at the first five of these roots. The others follow from the last refit.
-AIMS, REFITTED = np.array([1.2, 2.2, 3.1, 4.1, 6.5, 13.0, 30.0]), 5
 # With this many effective events, the series is within a few percent of the traced profile at a root of 3.
 MANY_EVENTS = 12.0
-MOST_EVALUATIONS = 80
 
 
 class FittedRows(NamedTuple):
@@ -27,12 +31,67 @@ class FittedRows(NamedTuple):
     variance: Floats  # of that residual, under the family
     slope: Floats  # the third cumulant over the variance
     at_bound: Bools  # no events, or no failures
+    dispersions: Floats  # relative ones, where Pearson's residuals grow with the variance
+    number: Ints  # (k,) of the rows that have a variance
+
+    @classmethod
+    def of(cls, likelihood: GlmLikelihood, fits: Floats) -> "FittedRows":
+        cells, family, rate = likelihood.cells, likelihood.family, likelihood.rates(np.nan_to_num(fits))
+        mean, at_bound = cells.size * rate, cells.y <= 0
+        residual, weights = cells.y - mean, cells.weights
+        residual[np.vecdot(residual, residual) <= (8 * ROUNDING) ** 2 * np.vecdot(cells.y, cells.y)] = 0.0
+        if family == "gaussian":
+            variance, slope = cells.size, np.zeros(mean.shape)
+        elif family == "binomial":
+            variance, slope = NAMED[family].variance(rate, cells.size), 1 - 2 * rate
+            at_bound |= cells.y >= cells.size
+        elif family == "poisson":
+            variance, slope = mean, np.ones(mean.shape)
+        else:
+            damping = 1 / (1 + likelihood.phi * mean)
+            variance, slope, weights = mean, 2 * damping - 1, weights * damping
+        residual, variance = np.multiply(residual, weights, out=residual), variance * weights
+        count = (variance > 0).sum(axis=1, dtype=np.int32)
+        return cls(residual, variance, slope, at_bound, _dispersions(residual, variance, count), count)
 
     def dispersion(self, terms: Ints) -> Floats:
         """(k,). Unlike Pearson's, it is not ruled by one event where the mean is small."""
-        count = np.count_nonzero(self.variance, axis=1)
-        squares = np.vecdot(self.residual, self.residual) * count / np.maximum(count - terms, 1)
+        squares = np.vecdot(self.residual, self.residual) * self.number / np.maximum(self.number - terms, 1)
         return squares / self.variance.sum(axis=1)
+
+
+def _over(values: Floats, by: Floats) -> Floats:
+    """Zero where ``by`` is."""
+    return values / by if by.min() > 0 else np.divide(values, by, out=np.zeros(by.shape), where=by > 0)
+
+
+def _dispersions(residual: Floats, variance: Floats, count: Ints) -> Floats:
+    """A line in the variance, with a mean of 1, fitted to Pearson's squares: a negative binomial's form."""
+    mean, squares = variance.sum(axis=1) / count, _over(residual, variance)
+    squares *= residual
+    level = variance - mean[:, None]
+    level *= variance > 0
+    share = np.vecdot(squares, level) / np.vecdot(level, level) * mean * count / squares.sum(axis=1)
+    share = np.minimum(np.fmax(share, 0.0), 0.95) * (count >= 3)
+    dispersion = np.multiply(np.nan_to_num(share / mean)[:, None], variance, out=level)
+    return np.add(dispersion, (1 - share)[:, None], out=dispersion)
+
+
+def _quantum(cells: GlmCells, dispersion: Floats) -> Floats:
+    """(k,) sizes of one event: 1 for counts, and 0 for amounts unless some rows have none.
+
+    Then it is the least amount. If most rows have none, it is their dispersion about a constant, since a fit
+    takes up some of a few events; but not more than half, unless the effect is real.
+    """
+    amounts = cells.y * cells.weights
+    whole = (np.abs(amounts - np.rint(amounts)) <= 1e-6 * amounts).all(axis=1)
+    if whole.all():
+        return np.ones(len(whole))
+    rows, total = np.count_nonzero(cells.size, axis=1), amounts.sum(axis=1)
+    empty = rows - np.count_nonzero(amounts, axis=1)
+    least = amounts.min(axis=1, where=amounts > 0, initial=np.inf)
+    null = np.minimum(np.vecdot(amounts, amounts) / total - total / rows, 2 * dispersion)
+    return np.select([whole, 2 * empty >= rows, empty > 0], [1.0, np.fmax(least, null), least], 0.0)
 
 
 class Cumulants(NamedTuple):
@@ -45,24 +104,23 @@ class Cumulants(NamedTuple):
     sandwich: Floats
     at_bound: Floats  # the part of the second that such rows give
     concentration: Floats  # the sum of the squares of each row's part of the second
-    grown: Floats  # the second under the rows' ``growing`` variances
+    grown: Floats  # the second under the rows' ``dispersions``
 
     @classmethod
-    def of(
-        cls, leverage: Floats, rows: FittedRows, absorbed: Callable[[Floats], Floats], growing: Floats
-    ) -> "Cumulants":
-        """From (k, e, n) leverages, which are overwritten. ``absorbed`` gives the information of a score."""
+    def of(cls, likelihood: GlmLikelihood, rows: FittedRows, solved: Floats, inverse: Floats) -> "Cumulants":
+        """From the (k, p, p) inverse information, and the (k, e, p) contrasts times it."""
         from xband.numerics.glm import leverage_sums
 
-        slope = np.ascontiguousarray(rows.slope + np.zeros(rows.variance.shape))
-        grown = np.einsum("ken,ken,kn->ke", leverage, leverage, growing)
-        sums = cls(
-            *leverage_sums(
-                leverage, rows.residual, rows.variance, slope, np.ascontiguousarray(rows.at_bound)
-            ),
-            grown,  # type: ignore[call-arg]
-        )
-        return sums._replace(fourth=sums.fourth - 3 * absorbed(leverage))
+        growing, parts = rows.variance * rows.dispersions, []
+        growing *= (rows.variance.sum(axis=1) / growing.sum(axis=1))[:, None]
+        for some in slices(solved.shape[1], 8 * BATCH_VALUES // growing.size):
+            leverage = likelihood.times(solved[:, some])
+            sums = np.empty((*leverage.shape[:2], len(cls._fields)))
+            leverage_sums(leverage, rows.residual, rows.variance, rows.slope, rows.at_bound, growing, sums)
+            moments = likelihood.moments(leverage)
+            sums[..., 2] -= 3 * np.vecdot(moments @ inverse, moments)
+            parts.append(sums)
+        return cls(*np.ascontiguousarray(np.hstack(parts).transpose(2, 0, 1)))
 
     def variance(
         self, rows: FittedRows, quantum: Floats, terms: Ints, kurtosis: Floats
@@ -72,7 +130,7 @@ class Cumulants(NamedTuple):
         The dispersion of few events is at least the (k,) ``quantum``, the size of one. ``kurtosis`` is
         the (k,) excess of the standardised residuals.
         """
-        squares, count = np.square(rows.residual), np.count_nonzero(rows.variance, axis=1)
+        squares, count = np.square(rows.residual), rows.number
         rarity = self.fourth_power / self.second**2
         heaviness = rows.variance.sum(axis=1) * np.vecdot(squares, squares) / squares.sum(axis=1) ** 2
         modelled = self.second * np.maximum(rows.dispersion(terms), quantum)[:, None]
@@ -93,113 +151,99 @@ class Cumulants(NamedTuple):
         dispersion, roots = variance / self.second, ROOTS[:, None, None]
         skewness = self.third / self.second**1.5 * np.sqrt(dispersion)
         kurtosis = self.fourth / self.second**2 * dispersion
-        roots = roots + (roots * skewness > 0) * skewness / 6  # r*, as in ``traced_values``
+        roots = roots + (roots * skewness > 0) * skewness / 6  # r*, as for traced profiles
         # The exponential gives the second term and part of the third, and the root gives the rest.
         rest = np.maximum((5 * skewness**2 - 3 * kurtosis) / 72 - skewness**2 / 54, 0.0)
         stretch = scipy.special.exprel(-skewness / 3 * roots) * np.sqrt(1 + 2 * rest * roots**2)
         return np.sqrt(variance) * roots * stretch
 
 
-class ProfilePaths(NamedTuple):
-    """m ways out of a fit, each along one contrast and to one side."""
+class ContrastProfiles(NamedTuple):
+    values: Floats  # (k, len(ROOTS), e)
+    model_share: Floats
+    std_error: Floats
+    ends: Floats  # (k, 2, e)
 
-    contrast: Floats  # (m, p), signed so that it rises along the path
-    anchor: Floats  # (m, p) the fit, or any coefficients if the contrast's estimate is infinite
-    start: Floats  # (m, p)
-    peak: Floats  # the log-likelihood of the fit
-    dispersion: Floats
-    is_infinite: Bools
-    total_variance: Floats  # of all events at the fit; infinite if that cannot change along the path
 
-    def trace(
-        self, evaluate: Callable[[Floats, Ints], tuple[Floats, Floats, Floats]]
-    ) -> tuple[Floats, Floats]:
-        """(aims, m) roots near ``AIMS``, and the contrast there: infinite if the likelihood never falls.
+class Linearised(NamedTuple):
+    estimate: Floats
+    residuals: Floats  # (k, n)
+    weights: Callable[[slice, slice], Floats]  # (k, e, n) of some estimands and rows
+    terms: Ints  # (k,)
+    profiles: ContrastProfiles | None
 
-        ``evaluate`` gives the log-likelihood, score and information of some paths. Each Newton step both
-        refits the other terms and moves the contrast to where the next root should be.
-        """
-        from xband.numerics.symmetric import invert
 
-        count = len(self.peak)
-        point, anchor, allowed = self.start.copy(), self.anchor.copy(), np.full(count, (2 * AIMS[0] + 1) ** 2)
-        allowed[self.is_infinite] = np.inf
-        origin, size = np.vecdot(self.contrast, anchor), np.linalg.norm(self.contrast, axis=1)
-        roots, values = np.zeros((len(AIMS) + 1, count)), np.full((len(AIMS) + 1, count), np.inf)
-        excess = np.zeros(roots.shape)
-        found, slopes, going = np.zeros(count, np.intp), np.ones(count), np.arange(count)
-        for _ in range(MOST_EVALUATIONS):
-            if not len(going):
-                break
-            likelihood, score, information = evaluate(point[going], going)
-            deviance = 2 * (self.peak[going] - likelihood) / self.dispersion[going]
-            fine = deviance <= allowed[going]
-            back, at = going[~fine], going[fine]
-            point[back] = (point[back] + anchor[back]) / 2
-            deviance, score, information = deviance[fine], score[fine], information[fine]
+class FittedCells:
+    def __init__(self, likelihood: GlmLikelihood, fits: Floats, estimate: Floats) -> None:
+        self.likelihood, self.cells, self.fits = likelihood, likelihood.cells, fits
+        self.rows, designs = FittedRows.of(likelihood, fits), likelihood.cells.designs
+        self.terms = np.broadcast_to(designs.free.sum(axis=1), len(fits))
+        self.inverse, solved = solve_contrasts(designs.contrasts, likelihood.grams(self.rows.variance))
+        self.separated = np.isinf(estimate)
+        self.estimate = np.where(self.separated, estimate, estimate + 0 * solved.sum(axis=2))
+        self.solved = np.nan_to_num(solved)
 
-            # The contrast is held, so curvature can be added along it, where there may be none left.
-            contrast, unit = self.contrast[at], self.contrast[at] / size[at, None]
-            inverse = invert(information + information[:, :1, :1] * unit[:, :, None] * unit[:, None])
-            free, along = (np.vecdot(inverse, vector[:, None]) for vector in (score, contrast))
-            along /= np.vecdot(along, contrast)[:, None]
-            refit = free - along * np.vecdot(free, contrast)[:, None]
-            gain = np.vecdot(refit, score) / self.dispersion[at]
-            root, value = np.sqrt(np.maximum(deviance - gain, 0.0)), np.vecdot(contrast, point[at])
-            slope = (
-                root * self.dispersion[at] / np.abs(np.vecdot(along, score))
-            )  # of the contrast by the root
-            refitted = gain <= 0.04 * root**2 + 1e-6
+    def linearised(self, nuisance: int, traces: bool) -> Linearised:
+        """The last ``nuisance`` estimands are never traced, and the others only if it ``traces``."""
+        used, estimate, separated, solved = self.cells.size > 0, self.estimate, self.separated, self.solved
+        spread = np.sqrt(self.rows.variance * self.rows.dispersions)
+        residuals, even, profiles = _over(self.rows.residual, spread), np.zeros(estimate.shape), None
+        if self.likelihood.family != "gaussian":
+            quantum = _quantum(self.cells, self.rows.dispersion(self.terms))
+            profiles = self._profiles(residuals, quantum, nuisance, traces)
+            estimate = np.where(np.isfinite(profiles.values[:, [0, -1]]).any(axis=1), estimate, np.nan)
+        if profiles is not None and separated.any():
+            # Such an estimate has no influence curve. Its dependence is taken to be that of the cell's total.
+            exact = separated.any(axis=1) & (np.abs(residuals).max(axis=1) < 1e-2 * np.sqrt(quantum))
+            residuals[exact] = 0.0
+            residuals[np.flatnonzero(exact), events.middle_rows(used[exact].T)] = 1.0
+            values, middle = profiles.values, len(ROOTS) // 2
+            spacing = np.fmin(*(np.abs(values[:, middle + 2 * s] - values[:, middle + s]) for s in (-1, 1)))
+            profiles.std_error[separated] = spacing[separated]
+            profiles.model_share[separated] = model_share(np.ones(1))
+            even = np.nan_to_num(spacing / np.linalg.norm(residuals, axis=1, keepdims=True), posinf=0.0)
+        residuals[~used], times = np.nan, self.likelihood.times
 
-            aim = np.maximum(AIMS[found[at]], 1.15 * roots[found[at], at])
-            near = refitted & (root > np.maximum(aim / 1.3, 1.05 * roots[found[at], at])) & (root < 1.3 * aim)
-            new = at[near]
-            found[new] += 1
-            # The test is conditional on the total, whose own chance (by Stirling) is no evidence.
-            totals = (
-                self.dispersion[new] + 2 * np.pi * v
-                for v in (information[near, 0, 0], self.total_variance[new])
+        def weights(some: slice, at: slice) -> Floats:
+            part = times(solved[:, some], at)
+            part *= spread[:, None, at]
+            cell, estimand = np.nonzero(separated[:, some])
+            part[cell, estimand] = used[cell, at] * even[:, some][cell, estimand, None]
+            return part
+
+        return Linearised(estimate, residuals, weights, self.terms, profiles)
+
+    def _profiles(
+        self, standardised: Floats, quantum: Floats, nuisance: int, traces: bool
+    ) -> ContrastProfiles:
+        rows, terms, estimate = self.rows, self.terms, self.estimate
+        sums = Cumulants.of(self.likelihood, rows, self.solved, self.inverse)
+        count, squares = (self.cells.size > 0).sum(axis=1, dtype=np.int32), np.square(standardised)
+        kurtosis = np.maximum(count * np.vecdot(squares, squares) / squares.sum(axis=1) ** 2 - 3, 0.0)
+        variance, share = sums.variance(rows, quantum, terms, kurtosis)
+        offsets = sums.series(variance)
+        if nuisance > 1:
+            # After a curve's level its terms are symmetric: their long tails would add up in every path.
+            offsets[..., 1 - nuisance :] = ROOTS[:, None, None] * np.sqrt(variance[:, 1 - nuisance :])
+        values, ends = (
+            estimate + offsets,
+            np.array([-np.inf, np.inf])[:, None, None] + np.zeros(estimate.shape),
+        )
+        of_cell = np.fmax(rows.dispersion(terms), quantum)[:, None]
+        dispersion = np.where(self.separated, of_cell, variance / sums.second)
+        few = (MANY_EVENTS * dispersion * sums.fourth_power > sums.second**2) & ~np.isnan(estimate)
+        few[:, (estimate.shape[1] - nuisance) * traces :] = False
+        members = np.argwhere(few | self.separated)
+        for own in slices(len(members), options.current().block_bytes // (128 * self.fits.shape[1] ** 2)):
+            at = cell, estimand = tuple(members[own].T)
+            contrast, std_error = self.cells.designs.contrasts[at], np.sqrt(variance[at])
+            stride = self.solved[at] * (std_error / sums.second[at])[:, None]
+            values[:, cell, estimand], ends[:, cell, estimand] = traced(
+                self.likelihood,
+                Contrasts(cell, contrast, self.fits[cell], estimate[at], std_error, stride, dispersion[at]),
             )
-            excess[found[new], new] = np.log(np.maximum(np.divide(*totals), 1.0))
-            roots[found[new], new], values[found[new], new], slopes[new] = (
-                root[near],
-                value[near],
-                slope[near],
-            )
-            aim = np.maximum(AIMS[found[at]], 1.15 * roots[found[at], at])
-            reach = 3 * (np.abs(value - origin[at]) + size[at])
-            move = np.where(
-                refitted, np.clip(np.nan_to_num(slope * (aim - root), nan=np.inf), -reach, reach), 0
-            )
-            anchor[at] = point[at]
-            point[at] += refit + along * move[:, None]
-            allowed[at] = np.maximum(deviance + 1e-9, refitted * (2 * aim + 1) ** 2)
-            going = going[found[going] < REFITTED]
-
-        # Further out the distance grows as a power of the root: at most 2, as the deviance is convex.
-        root, value = (array[found, np.arange(count)] for array in (roots, values))
-        power = np.where(self.is_infinite, 2.0, np.minimum(slopes * root / (value - origin), 2.0))
-        for j, aim in enumerate(AIMS, 1):
-            roots[j] = np.where(found < j, np.maximum(aim, 1.3 * roots[j - 1]), roots[j])
-            further = value + slopes * root * ((roots[j] / root) ** power - 1) / power
-            values[j] = np.where((found > 0) & (found < j), further, values[j])
-        excess = np.maximum.accumulate(excess)
-        return np.sqrt(np.maximum(roots**2 - excess, roots**2 / 100))[1:], values[1:]
-
-
-def traced_values(estimate: Floats, variance: Floats, roots: Floats, values: Floats) -> Floats:
-    """The (len(ROOTS), m) values, from (aims, m, 2) roots of the deviance and the values there.
-
-    Where it lengthens a limit, the root is the r* of Barndorff-Nielsen (1986), since r itself is
-    too large with few events. Chernoff's bound limits that, and is the exact tail of an infinite estimate.
-    """
-    wald = np.abs(values - estimate[..., None]) / np.sqrt(variance)[..., None]
-    adjusted = np.where(
-        np.isinf(estimate)[..., None], 0.0, roots + np.minimum(np.log(wald / roots), 0) / roots
-    )
-    adjusted = np.fmax(np.maximum(adjusted, roots / 100), -scipy.special.ndtri_exp(-(roots**2) / 2))
-    for j in range(1, len(AIMS)):
-        np.maximum(adjusted[j], 1.01 * adjusted[j - 1], out=adjusted[j])
-    knots = at_roots(-adjusted[..., 0], np.zeros(estimate.shape), adjusted[..., 1])
-    profile = Profile.through(variance, knots, at_roots(values[..., 0], estimate, values[..., 1]))
-    return profile.knots[1].reshape(len(ROOTS), -1)
+        # A fit passes through a lone event, and leaves a sandwich of about nothing. An error model raises
+        # that to what two typical rows would give, which must not be read as dependence.
+        least = 2 * share * variance * sums.concentration / sums.second**2
+        error = np.sqrt(np.maximum(sums.sandwich * (count / np.maximum(count - terms, 1))[:, None], least))
+        return ContrastProfiles(values.swapaxes(0, 1), share, error, ends.swapaxes(0, 1))

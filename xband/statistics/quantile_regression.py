@@ -16,7 +16,8 @@ from xband.core.profile import RankProfile, outward_roots
 from xband.numerics.deferred import deferred
 from xband.numerics.order_statistics import SortedRows
 from xband.statistics.cell_designs import CellDesigns
-from xband.statistics.glm import GeneralisedLinear, GlmCells, GlmFit, _cells_last
+from xband.statistics.glm import GeneralisedLinear, GlmFit, _cells_last
+from xband.statistics.glm_likelihood import GlmCells
 from xband.statistics.least_squares import solve_contrasts
 
 if TYPE_CHECKING:
