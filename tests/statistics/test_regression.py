@@ -227,9 +227,12 @@ def test_terms_that_differ_only_by_rounding_are_refused(dtype):
 @pytest.mark.parametrize("family", ["poisson", "binomial"])
 def test_a_limit_that_all_but_rules_out_an_event_that_was_seen_is_open(family):
     y, statistic = series(np.isin(np.arange(500), [3, 4, 13, 217])), xb.Trend(family=family)
-    near, far = (band(y, statistic, dependence="independent", level=1 - tail) for tail in (1e-3, 1e-13))
-    assert -np.log(1e6) / 200 < near.lower - near.estimate < 0
-    assert far.lower == -np.inf
+    estimator, values = bound(statistic, y)
+    with np.errstate(all="ignore"):
+        profile = estimator.fit(values).influence().profile
+    near, far, up = profile.at(np.array([-5.0, -7.0, 5.0])[:, None, None]).ravel()
+    assert -1 < near < up < 1
+    assert far == -np.inf
     assert np.isfinite(xb.bootstrap(y, statistic, replicates=2000, seed=0).draws).all()
 
 

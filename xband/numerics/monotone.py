@@ -51,7 +51,8 @@ def interpolate(x: Floats, y: Floats, bounds: Floats, points: Floats, inverse: b
                 for other in range(low - 1, low + 2, 2):
                     if 0 <= other < pieces:
                         run = xs[other + 1] - xs[other]
-                        if 0 < (beside := (ys[other + 1] - ys[other]) / run) < np.inf:
+                        beside = (ys[other + 1] - ys[other]) / run
+                        if 0 < beside < np.inf:
                             ratio = (slope / beside * width + run) / (width + run)
                             curvature *= ratio if other < low else 1 / ratio
                             neighbours += 1
