@@ -177,6 +177,8 @@ def _kinds(linear: Influence, status: Ints, numbers: Ints, reader: "Reader") -> 
             own = one_row_per_stamp(own, timing.starts)
             np.copyto(own_status, status_of(own), "unsafe", where=own_status == Status.OK)
         usable = np.flatnonzero((own_status == Status.OK).any(axis=0))
+        if not len(usable):
+            continue
         tables = timing.monthly(own.residuals[0], usable)
         for monthly in np.unique(tables).tolist():
             cells = usable[tables == monthly]
