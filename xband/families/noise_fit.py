@@ -48,7 +48,7 @@ def fit_noise(family: Family, y: Floats, mu: Floats, weights: Floats, given: Seq
         scores, information = scores_and_information(family, y[rows], mu[rows], shares[rows], filled(rows))
         gradient = np.einsum("mqn,mn->mq", scores, shares[rows], order="C")
         below, above = np.maximum(low - logs[active], -1.5), np.minimum(high - logs[active], 1.5)
-        step = bounded_steps(gradient, information, np.zeros_like(gradient), below, above)[0]
+        step = bounded_steps(gradient, information, below, above)
         logs[active] += step
         active = active[np.abs(step).max(axis=1) > TOLERANCE]
     return filled(slice(None))

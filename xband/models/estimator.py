@@ -36,7 +36,6 @@ from xband.validation import check_not_shares
 # A batch of fits is enough to hide Python's overhead, and its curves are few enough to stay in cache.
 BATCH_FITS, BATCH_VALUES = 1024, 2**18
 STEPWISE_FITS = 4096  # for a function that takes many small steps in Python
-LEAST_SHARED_VALUES = 2**20  # below this, starting threads costs more than it saves
 BYTES_PER_VALUE = 32  # the value, and the temporaries of the function that makes it
 
 # Normal equations and forward differences each keep half of the digits, so past this a basis must help.
@@ -233,10 +232,7 @@ class ModelFit(Fit["BoundModel"]):
             else min(BATCH_FITS, BATCH_VALUES // values)
         )
         size = max(1, min(wanted, options.current().block_bytes // (BYTES_PER_VALUE * values)))
-        batches = slices(fits, size)
-        if fits * values < LEAST_SHARED_VALUES:
-            return map(work, batches)
-        return thread_map(work, batches, size * values * BYTES_PER_VALUE)
+        return thread_map(work, slices(fits, size), size * values * BYTES_PER_VALUE)
 
     def _sample(self) -> Sample:
         return self._normalized(replace(self.channels.sample(self.values), basis=self.basis))

@@ -2,13 +2,17 @@
 
 import numpy as np
 
-from xband.numerics.arrays import Floats, Ints
+from xband.numerics.arrays import Floats, Ints, read_only
 from xband.numerics.jit import kernel, summing_kernel
 
 
-@kernel
 def count_and_range(values: Floats) -> tuple[Ints, Floats, Floats]:
     """The number of values that are not NaN, the least and the greatest."""
+    return _count_and_range(read_only(values.view()))
+
+
+@kernel
+def _count_and_range(values: Floats) -> tuple[Ints, Floats, Floats]:
     k = values.shape[1]
     count, least, greatest = np.zeros(k, np.int64), np.full(k, np.inf), np.full(k, -np.inf)
     for t in range(len(values)):
@@ -20,18 +24,14 @@ def count_and_range(values: Floats) -> tuple[Ints, Floats, Floats]:
     return count, least, greatest
 
 
-@kernel
 def fingerprints(bits: Ints, first_row: int) -> Ints:
     """A hash of each column of uint64 words. Those of several runs of rows add up to that of the whole."""
-    hashes = np.zeros(bits.shape[1], np.uint64)
-    for t in range(len(bits)):
-        row, key = bits[t], np.uint64(first_row + t + 1) * np.uint64(0xD1B54A32D192ED03)
-        for j in range(len(row)):
-            mixed = row[j] ^ key
-            mixed = (mixed ^ (mixed >> np.uint64(32))) * np.uint64(0x9E3779B97F4A7C15)
-            mixed = (mixed ^ (mixed >> np.uint64(29))) * np.uint64(0xBF58476D1CE4E5B9)
-            hashes[j] += mixed ^ (mixed >> np.uint64(32))
-    return hashes
+    keys = np.arange(first_row + 1, first_row + 1 + len(bits), dtype=np.uint64)
+    for odd in 0x9E3779B97F4A7C15, 0xBF58476D1CE4E5B9:
+        keys *= odd
+        keys ^= keys >> 31
+    # A product loses the high bits, such as the sign, so they are first folded into the low ones.
+    return np.einsum("n,nk->k", keys | 1, bits ^ (bits >> 32))
 
 
 _VECTOR_LENGTH = 128

@@ -12,13 +12,22 @@ from xband.numerics.columns import count_and_range
 from xband.numerics.jit import kernel
 
 
-@kernel
 def majorities(y: Floats) -> Floats:
     """(3, k): the least value, the greatest, and one that half of the rows share, or NaN.
 
     The candidates are the least, and the winner of Boyer and Moore's vote.
     """
-    k, (count, least, greatest) = y.shape[1], count_and_range(y)
+    count, least, greatest = count_and_range(y)
+    leader, votes, at_least = _vote(y, least)
+    half = np.maximum(count / 2, 2)
+    atom = np.where(at_least >= half, least, np.where(votes >= half, leader, np.nan))
+    return np.array([least, greatest, atom])
+
+
+@kernel
+def _vote(y: Floats, least: Floats) -> tuple[Floats, Floats, Floats]:
+    """The winner, how many rows hold it, and how many hold the least value."""
+    k = y.shape[1]
     leader, lead, votes, at_least = np.zeros(k), np.zeros(k), np.zeros(k), np.zeros(k)
     for t in range(len(y)):
         row = y[t]
@@ -32,12 +41,7 @@ def majorities(y: Floats) -> Floats:
             value = row[j]
             votes[j] += value == leader[j]
             at_least[j] += value == least[j]
-    found = np.empty((3, k))
-    for j in range(k):
-        half = max(count[j] / 2, 2)
-        found[0, j], found[1, j] = least[j], greatest[j]
-        found[2, j] = least[j] if at_least[j] >= half else leader[j] if votes[j] >= half else np.nan
-    return found
+    return leader, votes, at_least
 
 
 @kernel

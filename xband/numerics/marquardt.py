@@ -3,6 +3,8 @@
 Those that take a search work on some ``rows`` of it, and each row is a fit.
 """
 
+import math
+
 import numpy as np
 
 from xband.numerics.arrays import Bools, Floats, Ints
@@ -11,7 +13,6 @@ from xband.numerics.optimise import COLD, ROUNDING_GAIN, STEP_TOLERANCE, WARM, O
 from xband.numerics.symmetric import solve
 
 
-@kernel
 def forward_points(
     points: Floats, known: Floats, reach: Floats, shares: Floats, lower: Floats, upper: Floats
 ) -> tuple[Floats, Floats]:
@@ -20,20 +21,15 @@ def forward_points(
     Rounding errs as a parameter's size over the step, and truncation as the step over its reach. So a step is
     the geometric mean of the two, times its fit's entry of the (1 or m,) ``shares``.
     """
-    (m, p), count = points.shape, points.shape[1] + known.shape[1]
-    arguments, steps = np.empty((count, 1 + p, m)), np.empty((m, p))
-    for a in range(count):
-        for b in range(1 + p):
-            for i in range(m):
-                arguments[a, b, i] = points[i, a] if a < p else known[i, a - p]
-    for a in range(p):
-        for i in range(m):
-            point, share = points[i, a], shares[min(i, len(shares) - 1)]
-            size = max(abs(point), reach[i, a])
-            step = min(share * np.sqrt(size * max(reach[i, a], share * size)), (upper[a] - lower[a]) / 2)
-            arguments[a, 1 + a, i] = point - step if point + step > upper[a] else point + step
-            steps[i, a] = arguments[a, 1 + a, i] - point
-    return arguments, steps
+    (m, p), own, shares = points.shape, points.T, shares[None]
+    size = np.maximum(np.abs(own), reach.T)
+    steps = shares * np.sqrt(size * np.maximum(reach.T, shares * size))
+    steps = np.minimum(steps, (upper - lower)[:, None] / 2)
+    moved = np.where(own + steps > upper[:, None], own - steps, own + steps)
+    arguments = np.empty((p + known.shape[1], 1 + p, m))
+    arguments[:p], arguments[p:] = own[:, None], known.T[:, None]
+    arguments[range(p), range(1, p + 1)] = moved
+    return arguments, np.subtract(moved.T, points, order="C")
 
 
 @summing_kernel
@@ -58,6 +54,7 @@ def normal_equations(
             weighted[t] = weight * residual
             total += weight * residual * residual
             height += weight * value * value
+        size = max(height, total)
         for a in range(p):
             per_step, own, curvature = 1.0 / steps[i, a], 0.0, 0.0
             for t in range(n):
@@ -68,102 +65,98 @@ def normal_equations(
                 curvature += weight * derivative * derivative
             score[i, a], hessian[i, a, a] = own, curvature
             check += own + curvature
-            if 0 < max(height, total) < curvature * reach[i, a] ** 2 < np.inf:
-                reach[i, a] = np.sqrt(max(height, total) / curvature)
+            if 0 < size < curvature * reach[i, a] ** 2 < math.inf:
+                reach[i, a] = math.sqrt(size / curvature)
             for b in range(a):
                 product = 0.0
                 for t in range(n):
                     product += weights[row, t] * jacobian[a, t] * jacobian[b, t]
                 hessian[i, a, b] = hessian[i, b, a] = product
-        squares[i] = total if np.isfinite(check) else np.nan
+        squares[i] = total if math.isfinite(check) else np.nan
     return squares, score, hessian
 
 
 @kernel
-def bounded_steps(
-    score: Floats, hessian: Floats, ridge: Floats, below: Floats, above: Floats
-) -> tuple[Floats, Floats]:
-    """Steps in [below, above] towards ``(hessian + diag(ridge)) step = score``, and the gain they promise.
-
-    The gain is the fall in ``step' hessian step / 2 - score' step``.
-    """
-    m, p = score.shape
-    steps, gains = np.zeros((m, p)), np.zeros(m)
+def _set_steps(
+    score: Floats,
+    hessian: Floats,
+    damping: Floats,
+    metric: Floats,
+    point: Floats,
+    lower: Floats,
+    upper: Floats,
+    rows: Ints,
+    steps: Floats,
+    gains: Floats,
+) -> None:
+    """``bounded_steps`` for some rows, from ``point`` and within (1 or m, p) bounds."""
+    p = score.shape[1]
     system, x, free = np.empty((p, p)), np.empty(p), np.empty(p, np.bool_)
-    for i in range(m):
+    below, above, step = np.empty(p), np.empty(p), np.empty(p)
+    for j in range(len(rows)):
+        i, bounds = rows[j], min(rows[j], len(lower) - 1)
         for a in range(p):
-            free[a] = not ((score[i, a] < 0 and below[i, a] >= 0) or (score[i, a] > 0 and above[i, a] <= 0))
+            low, high, pull = lower[bounds, a] - point[i, a], upper[bounds, a] - point[i, a], score[i, a]
+            below[a], above[a], step[a] = low, high, 0.0
+            free[a] = not ((pull < 0) & (low >= 0) | (pull > 0) & (high <= 0))
         for _ in range(p):
             for a in range(p):
-                x[a] = score[i, a]
+                pull = score[i, a]
                 for b in range(p):
-                    system[a, b] = hessian[i, a, b]
-                    x[a] -= 0.0 if free[b] else hessian[i, a, b] * steps[i, b]
-                system[a, a] = abs(system[a, a]) + ridge[i, a] if free[a] else 0.0
+                    system[a, b] = entry = hessian[i, a, b]
+                    pull -= 0.0 if free[b] else entry * step[b]
+                x[a], system[a, a] = pull, abs(system[a, a]) + damping[i] * metric[i, a] if free[a] else 0.0
             solve(system, x, False)
-            first, share = -1, 1.0
+            first, share, pinned = -1, 1.0, 0.0
             for a in range(p):
-                steps[i, a] = x[a] if free[a] else steps[i, a]
-                inside = min(max(steps[i, a], below[i, a]), above[i, a])
-                if inside != steps[i, a] and inside / steps[i, a] < share:
-                    first, share = a, inside / steps[i, a]
+                step[a] = wanted = x[a] if free[a] else step[a]
+                inside = min(max(wanted, below[a]), above[a])
+                if inside / wanted < share:
+                    first, share, pinned = a, inside / wanted, inside
             if first < 0:
                 break
             # Pin the parameter that meets its bound first, and let the others adjust.
-            steps[i, first] = min(max(steps[i, first], below[i, first]), above[i, first])
-            free[first] = False
+            step[first], free[first] = pinned, False
         gain = 0.0
         for a in range(p):
-            gain += score[i, a] * steps[i, a]
+            steps[i, a] = own = step[a]
+            gain += score[i, a] * own
             for b in range(p):
-                gain -= 0.5 * steps[i, a] * hessian[i, a, b] * steps[i, b]
+                gain -= 0.5 * own * hessian[i, a, b] * step[b]
         gains[i] = gain
-    return steps, gains
+
+
+def bounded_steps(score: Floats, hessian: Floats, below: Floats, above: Floats) -> Floats:
+    """(m, p) steps in [below, above] towards ``hessian step = score``."""
+    (m, p), steps = score.shape, np.empty(score.shape)
+    score, hessian, below, above = (np.array(each, order="C") for each in (score, hessian, below, above))
+    none = np.zeros((m, p))
+    _set_steps(score, hessian, np.zeros(m), none, none, below, above, np.arange(m), steps, np.empty(m))
+    return steps
+
+
+def propose(search: Search, here: Quadratic, rows: Ints) -> None:
+    """Set the damped Newton steps, and their gains: the falls in ``step' hessian step / 2 - score' step``."""
+    damped, bounds = (search.damping, search.metric), (search.lower[None], search.upper[None])
+    _set_steps(here.score, here.hessian, *damped, search.point, *bounds, rows, search.step, search.gain)
+
+
+def release(search: Search, here: Quadratic, rows: Ints) -> Ints:
+    """Drop the damping where it may be all that makes a step small, and return those rows."""
+    rows = rows[(search.gain <= ROUNDING_GAIN * here.scale)[rows]]
+    if len(rows):
+        curvature = here.curvature.take(rows, axis=0)
+        damped = search.damping[rows, None] * search.metric.take(rows, axis=0) > WARM * curvature
+        kept = damped.any(axis=1) & (search.growth[rows] == 2) & (search.releases[rows] > 0)
+        rows = rows[kept]
+        search.releases[rows] -= 1
+        search.damping[rows], search.metric[rows] = WARM / 10, curvature[kept]
+    return rows
 
 
 NOT_FINITE, MODEL_RAISED = int(Outcome.NOT_FINITE), int(Outcome.MODEL_RAISED)
 # A leap that leaves a parameter less than this share of its curvature lands on a plateau, and cannot return.
 STRANDED = 1e-5
-
-
-@kernel
-def propose(search: Search, here: Quadratic, rows: Ints) -> None:
-    """Set the damped Newton steps and their gains."""
-    m, p = len(rows), len(search.lower)
-    score, hessian = np.empty((m, p)), np.empty((m, p, p))
-    ridge, below, above = np.empty((m, p)), np.empty((m, p)), np.empty((m, p))
-    for j, i in enumerate(rows):
-        for a in range(p):
-            score[j, a] = here.score[i, a]
-            ridge[j, a] = search.damping[i] * search.metric[i, a]
-            below[j, a] = search.lower[a] - search.point[i, a]
-            above[j, a] = search.upper[a] - search.point[i, a]
-            for b in range(p):
-                hessian[j, a, b] = here.hessian[i, a, b]
-    steps, gains = bounded_steps(score, hessian, ridge, below, above)
-    for j, i in enumerate(rows):
-        search.gain[i] = gains[j]
-        for a in range(p):
-            search.step[i, a] = steps[j, a]
-
-
-@kernel
-def release(search: Search, here: Quadratic, rows: Ints) -> Ints:
-    """Drop the damping where it may be all that makes a step small, and return those rows."""
-    released, count = np.empty_like(rows), 0
-    for i in rows:
-        damped = False
-        for a in range(len(search.lower)):
-            damped |= search.damping[i] * search.metric[i, a] > WARM * abs(here.hessian[i, a, a])
-        small = search.gain[i] <= ROUNDING_GAIN * here.scale[i]
-        if damped and small and search.growth[i] == 2 and search.releases[i] > 0:
-            search.releases[i] -= 1
-            search.damping[i] = WARM / 10
-            for a in range(len(search.lower)):
-                search.metric[i, a] = abs(here.hessian[i, a, a])
-            released[count] = i
-            count += 1
-    return released[:count]
 
 
 @kernel
@@ -174,26 +167,23 @@ def unfinished(
 
     With ``foresee``, a fit also stops if its gains shrink so fast that the next would meet the tolerance.
     """
-    p, going, count = len(search.lower), np.empty_like(rows), 0
+    p, going, count = len(search.lower), np.empty(len(rows), np.int64), 0
     points, reach = np.empty((len(rows), p)), np.empty((len(rows), p))
-    for i in rows:
-        gain, enough = abs(search.gain[i]), tolerance * here.scale[i]
-        near = foresee and gain <= ROUNDING_GAIN * here.scale[i] and gain < search.last_gain[i]
+    for j in range(len(rows)):
+        i = rows[j]
+        gain, last_gain, scale = abs(search.gain[i]), search.last_gain[i], here.scale[i]
+        small = gain <= ROUNDING_GAIN * scale
+        near = foresee & small & (gain < last_gain) & (gain / last_gain * gain <= tolerance * scale)
         # A step that damping keeps short says nothing of the distance to the minimum.
-        undamped = gain <= ROUNDING_GAIN * here.scale[i] or search.damping[i] < COLD
-        search.settled[i] = (gain <= enough and undamped) or (
-            near and gain / search.last_gain[i] * gain <= enough
-        )
+        settled = near | (gain <= tolerance * scale) & (small | (search.damping[i] < COLD))
         still = True
         for a in range(p):
-            point, step = search.point[i, a], search.step[i, a]
-            still &= abs(step) <= STEP_TOLERANCE * min(abs(point), here.reach[i, a])
+            point, step, own_reach = search.point[i, a], search.step[i, a], here.reach[i, a]
+            still &= abs(step) <= STEP_TOLERANCE * min(abs(point), own_reach)
             points[count, a] = min(max(point + step, search.lower[a]), search.upper[a])
-            reach[count, a] = here.reach[i, a]
-        search.stopped[i] = search.settled[i] or still
-        if not search.stopped[i]:
-            going[count] = i
-            count += 1
+            reach[count, a] = own_reach
+        search.settled[i], search.stopped[i], going[count] = settled, settled | still, i
+        count += not (settled | still)
     return going[:count], points[:count], reach[:count]
 
 
@@ -201,23 +191,21 @@ def unfinished(
 def judge(search: Search, here: Quadratic, rows: Ints, points: Floats, there: Quadratic) -> Bools:
     """Move to the points that lower the loss, say which, and adjust the damping by Nielsen's rule."""
     p, moved = len(search.lower), np.zeros(len(rows), np.bool_)
-    for j, i in enumerate(rows):
-        fall, finite, gain = here.loss[i] - there.loss[j], np.isfinite(there.loss[j]), search.gain[i]
-        stranded = False
+    for j in range(len(rows)):
+        i, loss = rows[j], there.loss[j]
+        fall, finite, gain, stranded = here.loss[i] - loss, math.isfinite(loss), search.gain[i], False
         for a in range(p):
-            stranded |= (
-                abs(there.hessian[j, a, a]) < STRANDED * abs(here.hessian[i, a, a]) and there.loss[j] != 0
-            )
-        moved[j] = finite and fall > 0 and gain > 0 and not stranded
-        if not moved[j]:
-            search.damping[i] = max(search.damping[i], COLD / 10) * search.growth[i]
-            search.growth[i] *= 2
-            search.last_gain[i] = 0.0
+            stranded |= abs(there.hessian[j, a, a]) < STRANDED * abs(here.hessian[i, a, a])
+        lower = finite & (fall > 0) & (gain > 0)
+        if not lower or (stranded and loss != 0):
+            growth = search.growth[i]
+            search.damping[i] = max(search.damping[i], COLD / 10) * growth
+            search.growth[i], search.last_gain[i] = 2 * growth, 0.0
             search.obstacle[i] = MODEL_RAISED if there.raised[j] else 0 if finite else NOT_FINITE
             continue
         search.damping[i] *= max(0.1, 1 - (2 * min(fall / gain, 1.0) - 1) ** 3)
-        search.growth[i], search.last_gain[i] = 2.0, gain
-        here.loss[i], here.scale[i] = there.loss[j], there.scale[j]
+        moved[j], search.growth[i], search.last_gain[i] = True, 2.0, gain
+        here.loss[i], here.scale[i] = loss, there.scale[j]
         for a in range(p):
             search.point[i, a] = points[j, a]
             search.metric[i, a] = max(search.metric[i, a] / 2, abs(there.hessian[j, a, a]))

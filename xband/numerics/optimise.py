@@ -218,10 +218,11 @@ def gram(columns: Floats) -> Floats:
 
 def collinear(grams: Floats, inflation: float) -> Bools:
     """(m,): whether some column's variance inflation factor exceeds ``inflation``."""
-    from xband.numerics.symmetric import invert
-
-    factors = np.einsum("mpp,mpp->mp", grams, invert(grams))
-    return np.asarray(((factors == 0) | (factors > inflation)).any(axis=1))
+    sizes = np.sqrt(np.einsum("mpp->mp", grams))
+    correlations = np.nan_to_num(grams / sizes[:, :, None] / sizes[:, None], posinf=0, neginf=0)
+    # The ridge keeps the matrix regular, and a dependent column still has a far larger factor.
+    factors = np.einsum("mpp->mp", np.linalg.inv(correlations + np.eye(grams.shape[1]) / inflation**2))
+    return np.asarray((np.abs(factors) > inflation).any(axis=1) & np.isfinite(sizes).all(axis=1))
 
 
 def orthogonalising(columns: Floats, bounded: Bools, accuracy: Floats | float) -> Floats:

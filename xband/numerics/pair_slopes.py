@@ -13,6 +13,7 @@ from xband.numerics.arrays import Bools, Floats, Ints
 from xband.numerics.jit import kernel, summing_kernel
 
 TILE = 128
+PER_BIN = 16  # listed slopes, on average
 PAIRS_PER_ROW = 2  # a bracket is listed once it holds no more pairs than this
 MOST_PAIRS = 2**17  # nor than this in all
 
@@ -25,9 +26,9 @@ def _sorted_by(t: Floats, y: Floats, edges: Ints, weights: Floats, slope: float)
         longest = max(longest, edges[g + 1] - edges[g])
     # A spare place lets the merge read past the end of its right half without a branch.
     keys, merged_keys = np.zeros(n + 1), np.zeros(n + 1)
-    order, merged = np.arange(n + 1, dtype=np.int32), np.zeros(n + 1, np.int32)
+    order, merged = np.zeros(n + 1, np.int32), np.zeros(n + 1, np.int32)
     for i in range(n):
-        keys[i] = y[i] - slope * t[i]
+        keys[i], order[i] = y[i] - slope * t[i], i
     before = np.zeros(len(weights) + 1)
     weight, count, width = 0.0, 0, 1
     while width < longest:
@@ -83,9 +84,9 @@ def _slopes_around(
             share = 0.5 if trial % 3 == 2 and trial > 4 else share + (margin if share < 0.5 else -margin)
             slope = low + share * (high - low)
 
-    keys, found = y[:n] - high * t[:n], 0
-    slopes, masses = np.empty((2, 2 * few))
-    season = 0
+    keys, slopes, masses, found, season = np.empty(n), np.empty(2 * few), np.empty(2 * few), 0, 0
+    for i in range(n):
+        keys[i] = y[i] - high * t[i]
     for i in range(1, n):
         while edges[season + 1] <= i:
             season += 1
@@ -122,7 +123,9 @@ def _pair_weight(t: Floats, edges: Ints, weights: Floats) -> float:
 @kernel
 def _reaching(slopes: Floats, masses: Floats, target: float) -> float:
     """The least slope at which the mass from below reaches ``target``, or else the greatest."""
-    low, high = slopes.min(), slopes.max()
+    low, high = np.inf, -np.inf
+    for i in range(len(slopes)):
+        low, high = min(low, slopes[i]), max(high, slopes[i])
     while low < high:
         middle = (low + high) / 2 if (low + high) / 2 < high else low
         mass, under, over = 0.0, low, high
@@ -144,7 +147,10 @@ def median_slope(t: Floats, y: Floats, edges: Ints, weights: Floats, guess: floa
     # The two middle slopes: they differ only if exactly half the weight lies below some value.
     total, below, slopes, masses = 0.0, -np.inf, np.empty(0), np.empty(0)
     for target in half * (1 - 1e-14), half * (1 + 1e-14):
-        if below + masses.sum() < target:
+        reached = below
+        for mass in masses:
+            reached += mass
+        if reached < target:
             below, slopes, masses = _slopes_around(t, y, edges, weights, target, guess, step)
         total += _reaching(slopes, masses, target - below) if len(slopes) else guess
     return total / 2
@@ -214,46 +220,45 @@ def _list_slopes(t: Floats, y: Floats, edges: Ints, out: Floats) -> None:
 
 
 @kernel
-def listed_slopes(t: Floats, y: Floats, edges: Ints, pairs: Ints, ranks: Floats) -> Floats:
-    """The slopes of (m, k) ranks, from 0 and perhaps halfway between two; NaN in cells of no ``pairs``.
+def listed_slopes(t: Floats, y: Floats, edges: Ints, pairs: Ints, most: int, ranks: Ints) -> Floats:
+    """The slopes of (m, k) ranks from 0; NaN in cells of no ``pairs``. No cell has more than ``most``.
 
-    They are counted into bins, and only the bins that hold a rank are searched: twice as fast as a sort.
+    They are counted into bins, and only the bins that hold a rank are searched: much faster than a sort.
     """
-    found, ones = np.full(ranks.shape, np.nan), np.ones(pairs.max())
-    listed, binned, bins = np.empty(len(ones)), np.empty(len(ones)), np.empty(len(ones), np.int32)
-    for i, count in enumerate(pairs):
+    found, holders, ones = np.full(ranks.shape, np.nan), np.empty(len(ranks), np.int64), np.full(most, 1.0)
+    slopes, kept, bins = np.empty(most), np.empty(most + 1), np.empty(most, np.uint32)
+    for i in range(len(pairs)):
+        count, half = pairs[i], pairs[i] // (2 * PER_BIN) + 1
         if not count:
             continue
-        slopes, half = listed[:count], count // 16 + 1
         _list_slopes(t[i % len(t)], y[i], edges[i % len(edges)], slopes)
         # Any rising map will do. One about the quartiles of a few slopes fills the bins evenly.
-        few = slopes[:: count // 16 + 1].copy()
-        low, high = _reaching(few, ones, len(few) / 4), _reaching(few, ones, 3 * len(few) / 4)
-        centre, scale = (low + high) / 2, high - low if high > low else 1.0
+        for j in range(16):
+            kept[j] = slopes[j * count // 16]
+        low, high = _reaching(kept[:16], ones, 4.0), _reaching(kept[:16], ones, 12.0)
+        centre, per_unit, width = (low + high) / 2, 1 / (high - low) if high > low else 1.0, np.float32(half)
         for j in range(count):
-            inward = half * (scale / (scale + abs(slopes[j] - centre)))
-            inward = inward if inward > 0 else 0.0
-            bins[j] = np.int32(inward if slopes[j] < centre else 2 * half - inward)
-        ends = np.zeros(2 * half + 2, np.uint32)
+            offset = np.float32((slopes[j] - centre) * per_unit)
+            inward = max(np.float32(0), width / (np.float32(1) + abs(offset)))
+            bins[j] = np.int32(inward if offset < 0 else width + width - inward)
+        # Bin b holds the ranks from starts[b]. If one is wanted, its next slope is kept at places[b], from 1.
+        starts, places, held = np.zeros(2 * half + 2, np.uint32), np.zeros(2 * half + 1, np.uint32), 0
         for j in range(count):
-            ends[np.uint32(bins[j] + 1)] += 1
-        for j in range(1, len(ends)):
-            ends[j] += ends[j - 1]
-        for j in range(count):
-            at = np.uint32(bins[j])
-            binned[ends[at]] = slopes[j]
-            ends[at] += 1
-        held = 0
+            starts[bins[j] + np.uint64(1)] += 1
+        for b in range(1, len(starts)):
+            starts[b] += starts[b - 1]
         for j in range(len(ranks)):
-            first, last, total = int(ranks[j, i]), int(ranks[j, i] + 0.5), 0.0
-            for rank in range(first, last + 1):
-                while held and ends[held - 1] > rank:
-                    held -= 1
-                while ends[held] <= rank:
-                    held += 1
-                start = np.int64(ends[held - 1]) if held else 0
-                total += _reaching(binned[start : ends[held]], ones, rank + 1.0 - start)
-            found[j, i] = total / (last + 1 - first)
+            held = held if starts[held] <= ranks[j, i] else 0
+            while starts[held + 1] <= ranks[j, i]:
+                held += 1
+            holders[j], places[held] = held, starts[held] + 1
+        for j in range(count):
+            place = places[bins[j]]
+            if place:
+                kept[place], places[bins[j]] = slopes[j], place + 1
+        for j in range(len(ranks)):
+            first, last = starts[holders[j]] + 1, starts[holders[j] + 1] + 1
+            found[j, i] = _reaching(kept[first:last], ones, ranks[j, i] + 2.0 - first)
     return found
 
 
@@ -268,7 +273,8 @@ def kendall_scores(values: Floats, order: Ints, edges: Ints, tolerance: Floats) 
     for i in range(len(values)):
         row, places, own = values[i], order[i], edges[i % len(edges)]
         for g in range(len(own) - 1):
-            season[own[g] : own[g + 1]] = g
+            for at in range(own[g], own[g + 1]):
+                season[at] = g
         below, through, first = np.zeros(len(own), np.int64), np.zeros(len(own), np.int64), 0
         for last in range(own[-1]):
             through[season[places[last]]] += 1
@@ -288,13 +294,12 @@ def kendall_scores(values: Floats, order: Ints, edges: Ints, tolerance: Floats) 
 @summing_kernel
 def walk_pairs(t: Floats, edges: Ints, first: Ints, second: Ints, slopes: Floats, weights: Floats) -> Floats:
     """The medians of pairs sorted by slope, under (b, n) row weights."""
-    halves = np.array([_pair_weight(t, edges, weights[b]) / 2 for b in range(len(weights))])
-    medians = np.empty(len(halves))
+    halves, medians = np.empty(len(weights)), np.empty(len(weights))
     for start in range(0, len(halves), TILE):
         size = min(TILE, len(halves) - start)
-        tile, (left, short, reached) = np.empty((len(t), size)), np.zeros((3, size))
+        tile, left, short, reached = np.empty((len(t), size)), np.empty(size), np.zeros(size), np.zeros(size)
         for b in range(size):
-            left[b] = halves[start + b]
+            left[b] = halves[start + b] = _pair_weight(t, edges, weights[start + b]) / 2
             for row in range(len(t)):
                 tile[row, b] = weights[start + b, row]
         for pair in range(len(slopes)):
@@ -304,7 +309,10 @@ def walk_pairs(t: Floats, edges: Ints, first: Ints, second: Ints, slopes: Floats
                 short[b] += 1.0 if rest > 0 else 0.0
                 reached[b] += 1.0 if rest >= 0 else 0.0
                 left[b] = rest
-            if pair % 256 == 255 and reached.max() <= pair:
+            walking = pair % 256 < 255
+            for b in range(0 if walking else size):
+                walking |= reached[b] > pair
+            if not walking:
                 break
         for b in range(size):
             inside = reached[b] < len(slopes) and halves[start + b] > 0

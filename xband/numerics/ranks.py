@@ -6,16 +6,14 @@ from xband.numerics.arrays import Floats, Ints
 from xband.numerics.jit import kernel, summing_kernel
 
 
-@kernel
 def count_at_least(sorted_values: Floats, observed: Floats) -> Ints:
     """How many of its family's (1 or e, families, b) values are at least each of (e, k) observed ones."""
     groups, families, count = sorted_values.shape
-    members = observed.shape[1] // families
-    counts = np.empty(observed.shape, np.int64)
-    for e in range(observed.shape[0]):
-        for k in range(observed.shape[1]):
-            counts[e, k] = count - np.searchsorted(sorted_values[e % groups, k // members], observed[e, k])
-    return counts
+    if groups * families == 1:
+        return count - np.searchsorted(sorted_values[0, 0], observed)
+    points = observed.reshape(len(observed) * families, -1)
+    rows = np.arange(len(points)) % (groups * families)
+    return count - search_rows(sorted_values.reshape(-1, count), rows, points, False).reshape(observed.shape)
 
 
 def midranks(values: Floats) -> Floats:
@@ -42,10 +40,10 @@ def _from_order(rows: Floats, order: Ints) -> Floats:
 def search_rows(table: Floats, rows: Ints, points: Floats, inclusive: bool) -> Ints:
     """How many entries of each cell's row of ``table`` lie below (or at) each of its (k or 1, m) points."""
     found = np.empty((len(rows), points.shape[1]), np.int64)
-    for cell, row in enumerate(rows):
-        entries, own = table[row], points[cell % len(points)]
-        for j, point in enumerate(own):
-            low, size = 0, len(entries)
+    for cell in range(len(rows)):
+        entries, own = table[rows[cell]], cell % len(points)
+        for j in range(points.shape[1]):
+            point, low, size = points[own, j], 0, len(entries)
             while size > 1:
                 half = size // 2
                 entry = entries[low + half]

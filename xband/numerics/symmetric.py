@@ -11,25 +11,29 @@ PIVOT_THRESHOLD = 0.1
 REDUNDANT_IN_STEP = 1e-13
 
 
-@kernel
 def invert(grams: Floats) -> Floats:
     """Generalised inverses of (m, p, p) Gram matrices, by sweeping. A redundant column gets zeros.
 
     A small pivot taken early would magnify rounding until it decided the rank, and rounding depends on how
     the sums were split into blocks.
     """
-    inverses = grams.copy()
+    inverses = np.array(grams, np.float64, order="C")
+    _sweep(inverses)
+    return inverses
+
+
+@kernel
+def _sweep(grams: Floats) -> None:
     p = grams.shape[1]
     scale = np.empty(p)  # one over the diagonal; 0 once a column is swept
     for m in range(len(grams)):
-        a = inverses[m]
+        a = grams[m]
         for j in range(p):
             scale[j] = 1 / a[j, j] if 0 < a[j, j] < np.inf else np.nan
         for _ in range(p):
             best = 0.0
             for j in range(p):
-                if a[j, j] * scale[j] > best:
-                    best = a[j, j] * scale[j]
+                best = max(best, a[j, j] * scale[j])
             if best <= REDUNDANT:
                 break
             j = 0
@@ -45,10 +49,8 @@ def invert(grams: Floats) -> Floats:
                     for col in range(p):
                         a[row, col] -= factor * a[j, col]
         for j in range(p):
-            if scale[j] != 0:
-                a[j, :] = 0.0
-                a[:, j] = 0.0
-    return inverses
+            for other in range(p if scale[j] != 0 else 0):
+                a[j, other] = a[other, j] = 0.0
 
 
 @kernel

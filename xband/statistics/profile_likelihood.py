@@ -154,7 +154,7 @@ class _Paths:
         # The last step: its move, what it added to the offset, and the share of a full step to try next.
         force = peak.gradients[own[::-1]] * (FIRST_ROOT * self.unit / peak.variance[own])[:, None]
         room = objective.lower - self.point, objective.upper - self.point
-        self.move = bounded_steps(force, peak.hessian[self.cells], np.zeros(force.shape), *room)[0]
+        self.move = bounded_steps(force, peak.hessian[self.cells], *room)
         self.stride, self.share = np.full(len(sides), FIRST_ROOT), np.ones(len(sides))
         self.overshoot = targets.overshoot(*own, self.point, self.estimate, self.unit > 0)
         self.going = (self.dispersion > 0) & (self.overshoot < 0).any(axis=0)

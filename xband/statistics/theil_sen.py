@@ -250,7 +250,10 @@ class _MannKendall:
         self.negatives = falling_pairs(series.y, series.edges, listed)
         self.negatives[self.unread] = [slopes_below(*series.cell(cell), 0.0) for cell in self.unread]
         self.read = self._past_ties()
-        self.values = listed_slopes(series.t, series.y, series.edges, self.pairs * listed, self.read)
+        pairs, whole = self.pairs * listed, np.vstack([self.read, self.read[KNOTS] + 0.5]).astype(np.int64)
+        slopes = listed_slopes(series.t, series.y, series.edges, pairs, max(pairs.max(), 16), whole)
+        self.values = slopes[:-1]
+        self.values[KNOTS] = (slopes[KNOTS] + slopes[-1]) / 2  # the median may lie between two ranks
         self.values[(self.read >= self.negatives) & (self.read <= self.negatives + self.zeros - 1)] = 0.0
         for cell in self.unread:
             if self.values[KNOTS, cell] != 0:

@@ -13,6 +13,7 @@ from xband.numerics.deferred import ALL, Deferred, batches, deferred
 from xband.terms.season import CellSeasons, Season
 
 SLAB_ROWS = 2**14  # are written out at a time
+FEW_PRODUCTS = 2**17  # of columns: they take a fraction of a millisecond, so no kernel need be compiled
 # Cross-products keep ten digits of a column if the others leave this share of its spread.
 NEARLY_COLLINEAR = 1e-3
 # What they leave has five digits above rounding error if it is this share of the column's size.
@@ -169,7 +170,7 @@ class Design:
     def grams(self, weights: Floats) -> Floats:
         """(m, p, p) cross-products under (m, n) weights."""
         p, rows = self.terms, min(len(self.codes), SLAB_ROWS)
-        if len(weights) < p or 8 * rows * p**2 > options.current().block_bytes:
+        if rows * p**2 > (FEW_PRODUCTS if len(weights) < p else options.current().block_bytes // 8):
             from xband.numerics.glm import grams
 
             return grams(self.column_runs, np.empty((1, 0, len(self.codes))), weights, p)
