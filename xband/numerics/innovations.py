@@ -37,7 +37,7 @@ class Gaps:
         )
         rows = np.empty((len(own), max(own.shape[2], len(self.present)), max(width, n)))
         rows[..., :n], rows[..., n:] = own.mT, 0.0
-        if self.counts.min() < n:
+        if self.counts.min(initial=n) < n:
             _close_up(rows, np.ascontiguousarray(self.present))
         return rows
 
