@@ -1,6 +1,7 @@
 """Limits on rare events, rain, skewed and rounded values."""
 
 import numpy as np
+import pandas as pd
 import pytest
 import statsmodels.api as sm
 import xarray as xr
@@ -32,6 +33,13 @@ def test_a_proportion_is_near_clopper_and_pearsons(events, rows):
 def test_no_events_has_a_limit_only_if_events_are_counted():
     assert alone(series(np.zeros(100, int))).upper == pytest.approx(3.689 / 100, rel=0.02)
     assert alone(series(np.zeros(100))).status == 2
+
+
+def test_a_ragged_table_of_booleans_has_exact_limits():
+    table = pd.DataFrame({"id": range(60), "arm": np.repeat(["a", "b"], [25, 35]), "ill": np.arange(60) < 2})
+    result = xb.bands(table, dim="id", by="arm", over=(), seed=0)
+    exact = [stats.binomtest(*group).proportion_ci() for group in ((2, 25), (0, 35))]
+    np.testing.assert_allclose(np.transpose([result.lower, result.upper]), exact, atol=0.005)
 
 
 def test_a_group_without_events_has_a_limit():

@@ -196,6 +196,14 @@ def test_limits_and_draws_are_values_that_the_function_can_return(name, dependen
     assert_covers(((band.pointwise_lower <= truth) & (truth <= band.pointwise_upper)).sum(), 400, 0.95)
 
 
+def test_a_mean_direction_that_may_lie_across_the_cut_is_covered():
+    data = series(np.random.default_rng(0).normal(2, 25, (100, 400)) % 360)
+    band = xb.bands(
+        data, lambda y, axis: stats.circmean(y, 360, axis=axis), dependence="independent", over=(), seed=0
+    )
+    assert_covers(((band.lower <= 2) & (band.upper >= 2)).sum(), 400, 0.94)
+
+
 def test_the_niles_change_point_lies_within_the_record():
     flow = nile.load_pandas().data.set_index("year").volume.to_xarray()
     band = xb.bands(flow, xb.Statistic(change_point, "year"), dim="year", seed=0)

@@ -140,10 +140,13 @@ class LabelledSource:
     def support(self) -> Support:
         data = self.data
         arrays = [data] if isinstance(data, xr.DataArray) else [data[name] for name in self.variables]
-        units = {"1" if array.dtype == bool else str(array.attrs.get("units")).strip() for array in arrays}
+        # A table's absent rows turn its Booleans and integers into floats.
+        types = {} if self.table is None else self.table.columns.dtypes
+        kinds = [types.get(array.name, array.dtype).kind for array in arrays]
+        pairs = zip(arrays, kinds, strict=True)
+        units = {"1" if kind == "b" else str(array.attrs.get("units")).strip() for array, kind in pairs}
         full = SHARE_UNITS.get(units.pop(), np.nan) if len(units) == 1 else np.nan
-        kinds = {array.dtype.kind for array in arrays}
-        return Support(kinds <= set("biu"), full, kinds <= set("bu"))
+        return Support(set(kinds) <= set("biu"), full, set(kinds) <= set("bu"))
 
     @cached_property
     def axis(self) -> Axis:

@@ -161,7 +161,28 @@ class _Resamples(NamedTuple):
         offsets = roots * np.maximum(1 + skewness * roots / 3, 1)
         values = interpolated(x, y, unbounded, start + std_error * offsets, inverse=False)
         values[len(ROOTS) // 2] = estimate
-        return Profile.of(std_error, values, bounds=(bounds[0], bounds[1]), is_scale=True)
+        return Profile.of(
+            std_error,
+            values,
+            bounds=(bounds[0], bounds[1]),
+            ends=self._jumps(estimate, bounds),
+            is_scale=True,
+        )
+
+    def _jumps(self, estimate: Floats, bounds: Floats) -> tuple[Floats, Floats]:
+        """The roots at which resamples leap over half of their range, as an angle does at its cut.
+
+        The truth may then lie anywhere beyond the leap, so a limit that passes it is open.
+        """
+        ordered, count = np.sort(self.draws, axis=1), np.isfinite(self.draws).sum(axis=1)
+        leaps = np.diff(ordered, axis=1) > (bounds[1] - bounds[0])[:, None] / 2
+        share = (leaps.argmax(axis=1) + 1) / count
+        is_below = share * count <= (ordered < estimate[:, None]).sum(axis=1)
+        root, found = scipy.special.ndtri(share), leaps.any(axis=1)
+        return (
+            np.where(found & is_below, np.minimum(root, 0), -np.inf),
+            np.where(found & ~is_below, np.maximum(root, 0), np.inf),
+        )
 
 
 class EmpiricalFit(Fit["Empirical"]):
