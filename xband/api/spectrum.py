@@ -134,6 +134,8 @@ class _ChiSquared(Marginals):
     Gaps mix the truth with the red noise, by a share of up to "blurred". Limits hold for any such share.
     """
 
+    exact = True
+
     def __init__(self, supt: SupT, measured: Fields) -> None:
         self.supt, self.measured, self.estimate = supt, measured, measured["estimate"]
         self.half_dof, self.blurred = measured["dof"] / 2, np.minimum(measured["blurred"], 1 - 1e-9)

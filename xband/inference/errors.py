@@ -238,6 +238,8 @@ class ErrorBands(BandMethod):
 class _SkewedT(Pivots):
     """Scores are cosines with a random direction among the factors."""
 
+    exact = True
+
     def __init__(self, supt: SupT, link: Link | None, measured: Fields, factors: int) -> None:
         from xband.numerics.tails import tail_probabilities
 

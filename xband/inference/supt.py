@@ -6,11 +6,11 @@ critical score, at which every member's limits are read, and the share of them b
 its single-step adjusted p-value (Westfall and Young 1993; Montiel Olea and Plagborg-Moller 2019).
 """
 
+import functools
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Any, ClassVar, NamedTuple, TypeAlias
 
 import numpy as np
@@ -56,12 +56,12 @@ def to_members(per_family: Floats, cells: int) -> Floats:
     return np.repeat(per_family, cells // per_family.shape[-1], axis=-1)
 
 
-def upper_quantile(ordered: Floats, level: float | Floats) -> Floats:
+def upper_quantile(ordered: Floats, level: float | Floats, count: Ints | None = None) -> Floats:
     """The order statistic along the last axis that a further draw exceeds with probability 1 - level.
 
-    Draws of -inf have failed, and are not counted.
+    Draws of -inf have failed, and are not in the ``count``.
     """
-    count = np.count_nonzero(ordered != -np.inf, axis=-1, keepdims=True)
+    count = (np.count_nonzero(ordered != -np.inf, axis=-1) if count is None else count)[..., None]
     rank = np.minimum(np.ceil(level * (count + 1) - 1e-9), count).astype(np.intp)
     return np.take_along_axis(ordered, rank - count - 1, axis=-1)[..., 0]
 
@@ -81,6 +81,7 @@ class Marginals(ABC):
     """The distribution of each member's error. Arrays are (e, k)."""
 
     estimate: Floats  # on the natural scale
+    exact: bool = False  # the distribution of each score is known, so it has ``score_of_tail`` and ``tail``
 
     @abstractmethod
     def pointwise(self) -> tuple[Limits, Floats]:
@@ -94,12 +95,12 @@ class Marginals(ABC):
     def limits(self, score: Floats) -> Limits:
         """The null values that would have this score."""
 
-    def score_of_tail(self, probability: Floats) -> Floats | None:
-        """The score that one member exceeds this often, if that is known exactly."""
-        return None
+    def score_of_tail(self, probability: Floats) -> Floats:
+        """The score that one member exceeds this often."""
+        raise NotImplementedError
 
     def tail(self) -> Floats:
-        """How often one member exceeds its ``score``. Needed with ``score_of_tail``."""
+        """How often one member exceeds its ``score``."""
         raise NotImplementedError
 
 
@@ -113,14 +114,19 @@ class Maxima:
 
     def joined(self, other: "Maxima") -> "Maxima":
         found = [scores for scores in (self.scores, other.scores) if scores is not None]
-        scores = np.max(found, axis=0) if found else None
+        scores = functools.reduce(np.maximum, found) if found else None
         return Maxima(self.members + other.members, scores, self.inverse_dof + other.inverse_dof)
 
-    @cached_property
+    @functools.cached_property
     def ordered(self) -> Floats:
         """Sorted once, for all the tiles of a family."""
         assert self.scores is not None
         return np.ascontiguousarray(np.sort(self.scores), np.float64)
+
+    @functools.cached_property
+    def count(self) -> Ints:
+        """Of the replicates that have not failed."""
+        return np.asarray(np.count_nonzero(self.ordered != -np.inf, axis=-1))
 
 
 Calibration: TypeAlias = tuple[Marginals, Maxima]
@@ -147,19 +153,19 @@ class SupT:
 
     def critical_score(self, marginals: Marginals, maxima: Maxima) -> Floats:
         """(1 or e, k). Bonferroni's bound, where it is known, trims the noise of the simulation."""
-        cells = marginals.estimate.shape[-1]
-        simulated = to_members(upper_quantile(maxima.ordered, self.level), cells)
-        bound = marginals.score_of_tail((1 - self.level) / np.maximum(maxima.members, 1))
-        return simulated if bound is None else np.minimum(simulated, to_members(bound, cells))
+        score = upper_quantile(maxima.ordered, self.level, maxima.count)
+        if marginals.exact:
+            score = np.minimum(score, marginals.score_of_tail((1 - self.level) / maxima.members.clip(1)))
+        return to_members(score, marginals.estimate.shape[-1])
 
     def _adjusted(self, marginals: Marginals, maxima: Maxima) -> Floats:
         """The p-values that are dual to ``critical_score``."""
         from xband.numerics.ranks import count_at_least
 
         score, cells = marginals.score(), marginals.estimate.shape[-1]
-        count = to_members(np.count_nonzero(maxima.ordered != -np.inf, axis=-1), cells)
+        count = to_members(maxima.count, cells)
         p_value = (1 + count_at_least(maxima.ordered, np.ascontiguousarray(score))) / (1 + count)
-        if marginals.score_of_tail(np.array(0.5)) is not None:
+        if marginals.exact:
             p_value = np.minimum(p_value, to_members(maxima.members, cells) * marginals.tail())
         return np.where(np.isnan(score), np.nan, np.minimum(p_value, 1.0))
 

@@ -222,8 +222,8 @@ class StudentPivots(Pivots):
             else np.where(self.same, self.t, t_critical(self.drawn_dof, self.one_tail))
         )
 
-    def score_of_tail(self, probability: Floats) -> Floats | None:
-        return t_critical(self.drawn_dof, probability / self.supt.tails) if self.exact else None
+    def score_of_tail(self, probability: Floats) -> Floats:
+        return t_critical(self.drawn_dof, probability / self.supt.tails)
 
     def limits(self, score: Floats) -> Limits:
         """A member with other degrees of freedom goes equally far into its own tail."""
