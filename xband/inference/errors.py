@@ -300,11 +300,13 @@ def largest_cosines(
     members = curves if loadings is None else loadings
     (estimands, cells), factors = members.shape[:2], curves.shape[2]
     group = np.arange(estimands)[:, None] * (0 if supt.joint_estimands else families)
-    group = np.where(np.vecdot(members, members) > 0, group + np.arange(cells) * families // cells, -1)
+    group = np.where(
+        np.einsum("ekp,ekp->ek", members, members) > 0, group + np.arange(cells) * families // cells, -1
+    )
     sides = np.array({"two-sided": (1, -1), "lower": (1, 1), "upper": (-1, -1)}[supt.side], np.float32)
     if loadings is not None:
         curves, group = curves.transpose(1, 0, 2), group.T.copy()
-        loadings = np.ascontiguousarray(loadings.transpose(1, 0, 2), np.float32)
+        loadings = np.ascontiguousarray(loadings.transpose(1, 2, 0), np.float32)
     order = order_for(factors)
     blocks = mixed(curves.reshape(-1, factors), _signs(stream, (2, order)))
     largest = np.empty(((1 if supt.joint_estimands else estimands) * families, replicates), np.float32)

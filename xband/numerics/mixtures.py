@@ -70,7 +70,7 @@ def _bin(
     shapes = prior.shape[1]
     weights, uppers, nodes = np.empty(shapes), np.empty(shapes), np.empty(shapes, np.uint32)
     # Neighbouring shapes fall on one node, and would wait for each other if they shared one set of sums.
-    sums = np.zeros((4 * NODES, 2))
+    sums = np.zeros(4 * NODES)
     for i in range(len(likelihood)):
         total, family, own = 0.0, i % len(prior), i % log_gain.shape[1]
         for s in range(shapes):
@@ -88,16 +88,14 @@ def _bin(
                 at = at if at < NODES - 1.001 else NODES - 1.001
                 nodes[s], uppers[s] = np.int32(at) + NODES * (s & 3), weights[s] * (at - np.floor(at))
             for s in range(shapes):
-                node, weight, upper = nodes[s], weights[s], uppers[s]
-                sums[node, 0] += weight
-                sums[node, 1] += upper
-            carried = 0.0
-            for node in range(NODES):
-                held = upper = 0.0
-                for at in range(node, node + 4 * NODES, NODES):
-                    held, upper = held + sums[at, 0], upper + sums[at, 1]
-                    sums[at, 0] = sums[at, 1] = 0.0
-                masses[e, i, node], carried = (carried + held - upper) / total, upper
+                node, upper = nodes[s], uppers[s]
+                sums[node] += weights[s] - upper
+                sums[node + 1] += upper
+            for j in range(NODES):
+                held = sums[j] + sums[j + NODES] + sums[j + 2 * NODES] + sums[j + 3 * NODES]
+                masses[e, i, j] = held / total
+            for j in range(4 * NODES):
+                sums[j] = 0.0
 
 
 @summing_kernel
@@ -130,8 +128,8 @@ def _bracket(masses: Floats, tables: Floats, table: Ints, target: float, first: 
 
 def _log_quantiles(masses: Floats, sharing: Floats, which: int) -> Floats:
     """Of (e, k, NODES) masses, at ``MATCHED[which]``, for 1 or k values of ``sharing``."""
-    distinct, table = np.unique(sharing, return_inverse=True)
-    count, within = distinct[:, None], np.log1p(-2 * _TAIL)
+    changes = np.append(True, sharing[1:] != sharing[:-1])
+    table, count, within = np.cumsum(changes) - 1, sharing[changes, None], np.log1p(-2 * _TAIL)
     tables = np.stack([-np.expm1(count * within) / (2 * count), _FALL * np.exp((count - 1) * within)], axis=1)
     found, target = np.empty((5, masses.size // NODES)), MATCHED[which] / 2
     _bracket(masses.reshape(-1, NODES), tables, table, target, _FIRST_LIMITS[which], found)

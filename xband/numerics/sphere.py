@@ -6,6 +6,7 @@ multiplications. All replicates share the first two rounds, and each vector lane
 Sums are taken in a fixed order, so single precision gives one answer for any split of the curves.
 """
 
+import math
 from typing import Any
 
 import numba
@@ -13,7 +14,7 @@ import numpy as np
 from llvmlite import ir
 
 from xband.numerics.arrays import Floats, Ints
-from xband.numerics.jit import kernel, llvm_for
+from xband.numerics.jit import kernel, llvm_for, summing_kernel
 
 LANES, RADIX = 8, 16
 _VECTOR = ir.VectorType(ir.FloatType(), LANES)
@@ -118,12 +119,45 @@ def fold_extremes(blocks: Floats, signs: Floats, group: Ints, sides: Floats, lar
             _raise_to(largest[group[i]], flat, largest.shape[1], sides)
 
 
+@summing_kernel
+def orthonormalise(curves: Floats, loadings: Floats) -> None:
+    """Gram and Schmidt's process on (k, p, m) unit curves. Their (k, p, e) loadings follow, and get length 1."""
+    (cells, p, estimands), squares = loadings.shape, np.empty(loadings.shape[2])
+    for k in range(cells):
+        for i in range(p):
+            own = curves[k, i]
+            for j in range(i + 1):
+                other, overlap = curves[k, j], 0.0
+                for t in range(len(own)):
+                    overlap += own[t] * other[t]
+                if j < i:
+                    for t in range(len(own)):
+                        own[t] -= overlap * other[t]
+                    for e in range(estimands):
+                        loadings[k, j, e] += overlap * loadings[k, i, e]
+            length = math.sqrt(overlap)
+            for t in range(len(own)):
+                own[t] *= 1 / length if length > 1e-6 else 0.0
+            for e in range(estimands):
+                loadings[k, i, e] *= length
+        for e in range(estimands):
+            squares[e] = 0.0
+        for i in range(p):
+            for e in range(estimands):
+                squares[e] += loadings[k, i, e] ** 2
+        for e in range(estimands):
+            squares[e] = 1 / math.sqrt(squares[e] if squares[e] > 0 else 1.0)
+        for i in range(p):
+            for e in range(estimands):
+                loadings[k, i, e] *= squares[e]
+
+
 @kernel
 def fold_combinations(
     blocks: Floats, signs: Floats, loadings: Floats, group: Ints, sides: Floats, largest: Floats
 ) -> None:
-    """``fold_extremes`` for (k, e, p) unit combinations of each cell's p curves, in (k, e) groups."""
-    (cells, estimands, p), count = loadings.shape, largest.shape[1]
+    """``fold_extremes`` for (k, p, e) unit combinations of each cell's p curves, in (k, e) groups."""
+    (cells, p, estimands), count = loadings.shape, largest.shape[1]
     ones, products = np.full(signs.shape, 1, np.float32), np.empty((p, len(signs), LANES), np.float32)
     rows, open_replicates = products.reshape(p, -1), np.empty(signs.size, np.uint32)
     values, extremes = np.empty(signs.size, np.float32), np.empty(signs.size, np.float32)
@@ -155,13 +189,13 @@ def fold_combinations(
             extremes[b] = -np.inf
         for e in range(estimands):
             if group[i, e] >= 0:
-                loading = loadings[i, e, 0]
+                loading = loadings[i, 0, e] * np.float32(p % 2)
                 for b in range(padded):
                     values[b] = loading * rows[0, b]
-                for j in range(1, p):
-                    loading = loadings[i, e, j]
+                for j in range(p % 2, p, 2):
+                    loading, following = loadings[i, j, e], loadings[i, j + 1, e]
                     for b in range(padded):
-                        values[b] += loading * rows[j, b]
+                        values[b] += loading * rows[j, b] + following * rows[j + 1, b]
                 _raise_to(extremes, values, padded, sides)
             if e == estimands - 1 if first == last else group[i, e] >= 0:
                 best = largest[max(group[i, e], first)]

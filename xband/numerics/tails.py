@@ -22,8 +22,8 @@ from xband.numerics.threads import slices
 # Otherwise a short, skewed record, whose t is large too, gets limits far beyond any of its values.
 STEEPEST = 1.2
 LEAST_ROOT = 0.25  # below it, at few degrees of freedom, the approximation falls too fast and turns negative
-RUN = 2**12  # cells that are taken together, few enough to stay in cache
-SETTLED = 1e-4  # the relative size of a last Newton step, which leaves an error of about its square
+RUN = 2**13  # cells that are taken together, few enough to stay in cache
+SETTLED = 2e-3  # the relative size of a last step of Halley's, which leaves an error of about its cube
 
 # The table is even in 1 / (1 + dof) and in score / (score + MIDDLE_SCORE), as far as these ends.
 LEAST_DOF, MIDDLE_SCORE, LARGEST_SCORE, STEPS = 0.25, 3.0, 36.0, 128
@@ -61,21 +61,24 @@ def _rate(skew: float) -> float:
 
 
 @summing_kernel
-def _add_tail(
-    t: Floats, inverse_dof: Floats, skew: Floats, sign: float, tail: Floats, density: Floats
-) -> None:
-    """Add those on one side. In short loops, the processor works on several cells at once."""
-    n = len(t)
-    x, slope, rows, columns = np.empty(n), np.empty(n), np.empty(n), np.empty(n)
+def _add_tail(t: Floats, inverse_dof: Floats, skew: Floats, sign: float, sums: Floats) -> None:
+    """Add one side's tail, density, and slope of the density to (3, n) ``sums``.
+
+    In short loops, the processor works on several cells at once.
+    """
+    n, tail, density, density_slope = len(t), sums[0], sums[1], sums[2]
+    x, slope, fall, rows, columns = np.empty(n), np.empty(n), np.empty(n), np.empty(n), np.empty(n)
     for i in range(n):  # the normalising transformation
         rate = sign * _rate(skew[i])
         growth = min(max(rate * t[i], _LEAST_GROWTH), _MOST_GROWTH)
-        slope[i] = 1 / (1 + growth)
+        slope[i], fall[i] = 1 / (1 + growth), rate if growth == rate * t[i] else 0.0
         x[i] = (log1p(growth) + (rate * t[i] - growth) * slope[i]) / rate
     for i in range(n):  # Wallace's form
         v, u = max(inverse_dof[i], 1e-20), x[i]
         x[i] = math.copysign(math.sqrt(log1p(u * u * v) / (v * (1 + v / 2))), u)
-        slope[i] *= u / ((1 + u * u * v) * (1 + v / 2) * x[i])
+        rising = u / (1 + u * u * v)
+        fall[i] = (fall[i] + (1 + v) * rising) * slope[i]  # of the density's logarithm
+        slope[i] *= rising / ((1 + v / 2) * x[i])
         row = STEPS * (1 + LEAST_DOF) * v / (1 + v)
         column = _COLUMNS * abs(x[i]) / (abs(x[i]) + MIDDLE_SCORE)
         rows[i] = row if row < STEPS - 1e-9 else STEPS - 1e-9
@@ -93,13 +96,14 @@ def _add_tail(
         beyond = height * (1 - w) * (1 + w * polynomial(_MILLS, w)) / 2
         beyond = 0.0 if x[i] * x[i] / 2 > LARGEST_EXPONENT else beyond
         tail[i] += 1 - beyond if x[i] < 0 else beyond
-        density[i] += height * slope[i] / math.sqrt(2 * math.pi)
+        own = height * slope[i] / math.sqrt(2 * math.pi)
+        density[i], density_slope[i] = density[i] + own, density_slope[i] - own * fall[i]
 
 
-def _tail_and_density(t: Floats, inverse_dof: Floats, skew: Floats, tails: int) -> Floats:
-    found = np.zeros((2, len(t)))
+def _tails(t: Floats, inverse_dof: Floats, skew: Floats, tails: int) -> Floats:
+    found = np.zeros((3, len(t)))
     for sign in (-1.0, 1.0)[:tails]:
-        _add_tail(t, inverse_dof, skew, sign, *found)
+        _add_tail(t, inverse_dof, skew, sign, found)
     return found
 
 
@@ -111,7 +115,7 @@ def tail_probabilities(t: Floats, inverse_dof: Floats, skew: Floats, tails: int)
     given = np.array(np.broadcast_arrays(t, inverse_dof, skew), np.float64)
     flat = given.reshape(3, -1)
     for run in slices(flat.shape[1], RUN):
-        flat[0, run] = _tail_and_density(flat[0, run], flat[1, run], flat[2, run], tails)[0]
+        flat[0, run] = _tails(flat[0, run], flat[1, run], flat[2, run], tails)[0]
     return given[0].copy()
 
 
@@ -120,47 +124,58 @@ _T, _INVERSE_DOF, _SKEW, _TARGET, _LOW, _HIGH, _PLACE = range(7)
 
 
 @summing_kernel
-def _newton_step(search: Floats, tail: Floats, density: Floats, roots: Floats) -> int:
-    """Between logarithms, or else a bisection. The cells that go on are moved to the front, and counted."""
-    now, target, going = search[_T], search[_TARGET], 0
-    for i in range(len(tail)):
-        density[i] = now[i] * exp(log(tail[i] / target[i]) * tail[i] / (now[i] * density[i]))
-    for i in range(len(tail)):
-        t, new, above = now[i], density[i], tail[i] > target[i]
-        low, high = t if above else search[_LOW, i], search[_HIGH, i] if above else t
-        settled = abs(new - t) < SETTLED * t and tail[i] > 0
-        if not (settled or low < new < high):
-            new = t / 4 if low == 0 else 4 * t if high == np.inf else math.sqrt(low) * math.sqrt(high)
+def _guess(z: Floats, inverse_dof: Floats, skew: Floats, search: Floats) -> None:
+    """The inverse of Wallace's form. It must not overflow where the root does not."""
+    for i in range(len(z)):
+        v = max(inverse_dof[i], 1e-20)
+        guess = math.sqrt(expm1(min(z[i] * z[i] * v * (1 + v / 2), 600.0)) / v)
+        search[_T, i] = (
+            (guess * abs(z[i]) if abs(z[i]) == np.inf else guess) if skew[i] == skew[i] else np.nan
+        )
+
+
+@summing_kernel
+def _step(search: Floats, tails: Floats, roots: Floats) -> int:
+    """Halley's, between logarithms, or else a bisection. Cells that go on move to the front and are counted."""
+    count, going = tails.shape[1], np.uint64(0)
+    proposed = np.empty(count)
+    for i in range(count):
+        t, tail, density = search[_T, i], tails[0, i], tails[1, i]
+        hazard = t * density / tail
+        newton = log(tail / search[_TARGET, i]) / hazard
+        curvature = 1 + hazard + t * tails[2, i] / density
+        proposed[i] = t * exp(newton / min(max(1 + newton * curvature / 2, 0.5), 2.0))
+    for i in range(count):
+        t, new, above = search[_T, i], proposed[i], tails[0, i] > search[_TARGET, i]
+        if not (0 < t < np.inf and search[_TARGET, i] > 0):
+            new = t
+        elif not (abs(new - t) < SETTLED * t and tails[0, i] > 0):
+            low, high = t if above else search[_LOW, i], search[_HIGH, i] if above else t
+            if not low < new < high:
+                new = t / 4 if low == 0 else 4 * t if high == np.inf else math.sqrt(low) * math.sqrt(high)
+            for row in range(len(search) if going < i else 0):
+                search[row, going] = search[row, i]
+            search[_T, going], search[_LOW, going], search[_HIGH, going] = new, low, high
+            going += np.uint64(1)
         roots[np.uint32(search[_PLACE, i])] = new
-        search[_T, going], search[_LOW, going], search[_HIGH, going] = new, low, high
-        for row in (_INVERSE_DOF, _SKEW, _TARGET, _PLACE):
-            search[row, going] = search[row, i]
-        going += not settled
-    return going
+    return int(np.int64(going))
 
 
-@np.errstate(all="ignore")
 def critical_values(z: Floats, inverse_dof: Floats, skew: Floats, tails: int) -> Floats:
     """The values that are exceeded as often as a normal exceeds ``z``. The arrays broadcast."""
-    v, sign = np.maximum(inverse_dof, 1e-20), np.where(z < 0, -1.0, 1.0)
-    # The inverse of Wallace's form is the first guess. It must not overflow where the root does not.
-    guess = np.sqrt(np.expm1(np.minimum(z * z * v * (1 + v / 2), 600)) / v) + 0 * skew
-    guess, target = np.where(np.isinf(z) & (guess > 0), np.inf, guess), tails * scipy.special.ndtr(-np.abs(z))
-    given = [each.ravel() for each in np.broadcast_arrays(guess, v, sign * skew, target)]
-    roots = given[_T].copy()
-    for run in slices(len(roots), RUN):
-        search = np.empty((_PLACE + 1, run.stop - run.start))
-        search[:_LOW] = [each[run] for each in given]
-        search[_LOW], search[_HIGH], search[_PLACE] = 0.0, np.inf, np.arange(search.shape[1])
-        if not (wanted := (search[_T] > 0) & (search[_TARGET] > 0)).all():
-            search = search.compress(wanted, axis=1)
-        going = search.shape[1]
-        for _ in range(100):  # three rounds are usual
-            t, own_v, own_skew = search[:_TARGET, :going]
-            tail, density = _tail_and_density(t, own_v, own_skew, tails)
-            if not (going := _newton_step(search, tail, density, roots[run])):
+    sign, target = np.where(z < 0, -1.0, 1.0), tails * scipy.special.ndtr(-np.abs(z))
+    given = np.array(np.broadcast_arrays(z, inverse_dof, sign * skew, target), np.float64)
+    flat = given.reshape(len(given), -1)
+    for run in slices(flat.shape[1], RUN):
+        going = run.stop - run.start
+        search = np.empty((_PLACE + 1, going))
+        search[:_LOW], search[_LOW], search[_HIGH], search[_PLACE] = flat[:, run], 0, np.inf, np.arange(going)
+        _guess(flat[0, run], flat[1, run], flat[2, run], search)
+        for _ in range(100):  # two rounds are usual
+            t, v, own_skew = search[:_TARGET, :going]
+            if not (going := _step(search, _tails(t, v, own_skew, tails), flat[0, run])):
                 break
-    return sign * roots.reshape(guess.shape)
+    return sign * given[0]
 
 
 @summing_kernel

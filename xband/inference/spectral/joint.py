@@ -90,31 +90,29 @@ def marginals(loadings: Floats, correlation: Floats, inverse_dof: Floats) -> tup
 
     One unknown spectrum scales all components, so their inverse degrees of freedom average.
     """
-    scale = np.sqrt(np.vecdot(loadings @ correlation, loadings))
-    return scale.T, np.vecdot(np.square(unit(loadings)), inverse_dof.T[:, None]).T
+    own = np.ascontiguousarray(loadings.mT)  # NumPy is slow along a short last axis
+    squares = np.square(own)
+    total = np.einsum("kpe->ek", squares)
+    inverse_dof = np.einsum("kpe,pk->ek", squares, inverse_dof) / np.where(total > 0, total, 1.0)
+    return np.sqrt(np.einsum("kpe,kpe->ek", correlation @ own, own)), inverse_dof
 
 
 def orthonormal(curves: Floats, loadings: Floats) -> tuple[Floats, Floats]:
     """For (k, e, p) combinations of (p, k, factors) curves: orthonormal ones, and (e, k, p) loadings."""
-    own, found = curves.copy(), np.array(loadings.transpose(2, 0, 1), order="C")
-    for i in range(len(own)):  # Gram and Schmidt, for all cells at once
-        for j in range(i):
-            overlap = np.vecdot(own[i], own[j])[:, None]
-            own[i] -= overlap * own[j]
-            found[j] += overlap * found[i]
-        length = np.sqrt(np.vecdot(own[i], own[i]))[:, None]
-        own[i] *= np.where(length > 1e-6, 1 / length, 0.0)
-        found[i] *= length
-    return own, unit(found.transpose(2, 1, 0))
+    from xband.numerics.sphere import orthonormalise
+
+    own, found = np.array(curves.transpose(1, 0, 2), order="C"), np.array(loadings.mT, order="C")
+    orthonormalise(own, found)
+    return own.transpose(1, 0, 2), found.transpose(2, 0, 1)
 
 
 def slow_shares(periodogram: Periodogram, spectrum: Floats, noise_share: Floats, cosines: int) -> Floats:
     """(p, k): how much of each variance comes from this many slowest cosines."""
-    parts = periodogram.window * spectrum[:, : noise_share.shape[1]]
+    parts = periodogram.window * spectrum[:, : periodogram.window.shape[2]]
     slow = parts[..., : np.searchsorted(periodogram.starts, cosines)].sum(axis=2)
     shares = slow / (parts.sum(axis=2) + periodogram.fast_variance)
     # A bend that cells share is not noise that they share. Where it outweighs the noise, cosines say nothing.
-    return np.nan_to_num(shares * np.min(2 * noise_share[:, 3:5], axis=1, initial=1.0)).clip(0, 1)
+    return np.nan_to_num(shares * np.min(2 * noise_share, axis=1, initial=1.0)).clip(0, 1)
 
 
 def without_bend(cosines: Floats) -> Floats:

@@ -155,6 +155,9 @@ class NoiseModel(ErrorModel):
             family = found.cells * (prior.shapes.shape[1] if prior else 1) // cells
             for name, part in self._errors(found, prior, family, extra[found.estimands, found.cells]).items():
                 count = len(part) if found.estimands == slice(None) else shape[0]
+                if part.shape[:2] == (count, cells):
+                    parts[name] = part
+                    continue
                 if name not in parts:
                     parts[name] = np.zeros((count, cells, *part.shape[2:]))
                 parts[name][found.estimands, found.cells] = part
@@ -230,7 +233,7 @@ class NoiseModel(ErrorModel):
         if found.loadings is not None and correlation is not None:
             scale, inverse_dof = np.nan_to_num([scale, inverse_dof])
             parts["common_inverse_dof"] = (inverse_dof.sum(axis=0) / (scale > 0).sum(axis=0).clip(1))[None]
-            loadings = found.loadings.transpose(1, 0, 2) * scale.T[:, None]
+            loadings = np.multiply(found.loadings.transpose(1, 2, 0), scale.T[..., None], order="C").mT
             if found.rotation is not None:
                 first = joint.Stage(inverse_dof + extra.max(axis=0), np.zeros((p, k)), scale)
                 of_ratio = np.minimum(of_ratio, np.maximum(MOST_FROM_RATIO - inverse_dof.max(axis=0), 0))

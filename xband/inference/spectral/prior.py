@@ -15,6 +15,7 @@ from xband.numerics.threads import slices, thread_map
 ALIKE = 0.95  # prior share of a family's cells that have the family's own shape
 SWEEPS = 15
 MOST_SHARING = 100  # more narrows real maps, but then a map of long memory covers too little
+BENT = slice(3, 5)  # the first bands that the fit of a line leaves, where a bend shows most
 
 
 def independent_cells(slowest: Floats) -> Floats:
@@ -73,12 +74,13 @@ def posterior_errors(periodogram: Periodogram, prior: Floats, independent: Float
 
 
 def posterior_spectra(periodogram: Periodogram, prior: Floats) -> tuple[Floats, Floats]:
-    """(k, all bands) geometric means: of the noise, and in the slow bands of its share in the residuals."""
-    posterior = periodogram.likelihood * prior
-    posterior /= posterior.sum(axis=1, keepdims=True)
-    log_noise = posterior @ np.log(periodogram.spectra.noise).T
-    noise = np.exp(log_noise + np.vecdot(posterior, periodogram.log_level)[:, None])
-    share = np.exp(log_noise - posterior @ periodogram.spectra.logarithms.T)
+    """(k, all bands) geometric means: of the noise, and in the BENT ones of its share in the residuals."""
+    posterior, spectra = np.multiply(periodogram.likelihood, prior, dtype=np.float64), periodogram.spectra
+    logs = [np.log(spectra.noise), np.log(spectra.noise[BENT]) - spectra.logarithms[BENT]]
+    sums = posterior @ np.vstack([*logs, np.ones(posterior.shape[1])]).T
+    means, bands = sums[:, :-1] / sums[:, -1:], len(spectra.noise)
+    noise = np.exp(means[:, :bands] + np.vecdot(posterior, periodogram.log_level)[:, None] / sums[:, -1:])
+    share = np.exp(means[:, bands:])
     return np.hstack([noise, periodogram.fast_power]), share
 
 
