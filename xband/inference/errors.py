@@ -272,6 +272,7 @@ class _SkewedT(Pivots):
         return self._at_normal_score(np.maximum(score_of(score, self.factors), self.alone))
 
 
+@functools.lru_cache(maxsize=8)
 def _signs(stream: Stream, shape: tuple[int, int]) -> Floats:
     return np.random.default_rng(int(stream.key)).integers(2, size=shape).astype(np.float32) * 2 - 1
 

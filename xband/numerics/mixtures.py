@@ -12,6 +12,7 @@ import scipy
 from xband.numerics.arrays import Bools, Floats, Ints
 from xband.numerics.elementary import log, single_exp
 from xband.numerics.jit import summing_kernel
+from xband.numerics.threads import slices
 
 MOST_INVERSE_DOF = 0.35
 # A mixture and its t agree at these two-sided tail probabilities.
@@ -19,6 +20,7 @@ MATCHED = np.array([0.1, 0.001])
 NODES, NODES_BELOW, NODE_STEP = 64, 24, 0.25
 LIMIT_STEP = NODE_STEP / 2  # in the logarithm of a limit, so that limit j is 1 under the variance of node j
 LIMITS = NODES + 16  # the last lies beyond both quantiles under every node
+GAINS_AT_ONCE = 256  # rows that stay in cache
 
 # Entry LIMITS - j + node: the normal tail beyond limit j under that node's variance, and its fall per step.
 _SCALED = np.exp(LIMIT_STEP * (LIMITS - np.arange(LIMITS + NODES)))
@@ -149,18 +151,28 @@ def _take_logs(values: Floats) -> None:
 
 
 def match_mixtures(
-    likelihood: Floats, prior: Floats, log_level: Floats, gain: Floats, sharing: Floats
+    likelihood: Floats, prior: Floats, log_level: Floats, window: Floats, spectra: Floats, sharing: Floats
 ) -> tuple[Floats, Floats]:
     """The (e, k) squared scale and inverse degrees of freedom of the t that matches each mixture in the tail.
 
     Components have weights of the (k, shapes) ``likelihood`` times the (1 or k, shapes) ``prior``. Their
-    variances are the level times the positive (e, 1 or k, shapes) ``gain``, which is overwritten. Where (k,)
-    ``sharing`` errors have one component between them, the outer tail is the chance that any exceeds a limit,
-    over their number.
+    variances are the level times a gain: the (e, 1 or k, bands) ``window`` times the (bands, shapes)
+    ``spectra``. Where (k,) ``sharing`` errors have one component between them, the outer tail is the chance
+    that any exceeds a limit, over their number.
     """
-    masses, centres = np.empty((len(gain), len(likelihood), NODES)), np.empty((len(gain), len(likelihood)))
-    _take_logs(flat := gain.ravel())
-    _bin(likelihood, prior, log_level, flat.reshape(gain.shape), masses, centres)
+    estimands, distinct, bands = window.shape
+    masses, centres = np.empty((estimands, len(likelihood), NODES)), np.empty((estimands, len(likelihood)))
+    for some in slices(estimands, GAINS_AT_ONCE // distinct):
+        gain = (window[some].reshape(-1, bands) + 1e-300) @ spectra
+        _take_logs(gain.reshape(-1))
+        _bin(
+            likelihood,
+            prior,
+            log_level,
+            gain.reshape(-1, distinct, gain.shape[1]),
+            masses[some],
+            centres[some],
+        )
     inner, outer = _log_quantiles(masses, np.ones(1), 0), _log_quantiles(masses, sharing, 1)
     inverse_dof = np.interp(np.exp(outer - inner) + 0 * centres, _OUTER_T / _INNER_T, _INVERSE_DOFS)
     return np.exp(centres + 2 * inner) / np.interp(inverse_dof, _INVERSE_DOFS, _INNER_T) ** 2, inverse_dof

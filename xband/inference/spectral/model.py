@@ -80,7 +80,9 @@ class NoiseModel(ErrorModel):
         estimands = len(self.estimator.estimands)
         p = self.reader().components(estimands)
         shapes = len(self.shapes(False).family_weights)
-        return 16 * ((p or estimands) * (shapes + self.factors) + p * (32 * p + 2 * estimands))
+        return 16 * (
+            (1 if p else estimands) * shapes + (p or estimands) * self.factors + p * (32 * p + 2 * estimands)
+        )
 
     @property
     def cell_bytes(self) -> int:
@@ -148,7 +150,7 @@ class NoiseModel(ErrorModel):
         for piece in examined:
             for name, part in piece.described.items():
                 described.setdefault(name, np.full((*part.shape[:-1], cells), np.nan))[..., piece.kept] = part
-        extra = np.nan_to_num(1 / described.get("dof", np.full(shape, np.inf)))
+        extra = np.nan_to_num(1 / described["dof"]) if "dof" in described else np.zeros(shape)
         parts: dict[str, Floats] = {}
         for found in (found for piece in examined for found in piece.kinds):
             prior = priors.get(found.monthly) if priors else None
@@ -245,6 +247,6 @@ class NoiseModel(ErrorModel):
             parts["curves"], parts["loadings"] = joint.orthonormal(innovations.curves, loadings)
         inverse_dof = inverse_dof + extra
         return parts | {
-            "std_error": np.hypot(scale * np.sqrt(ratio), found.imbalance),
+            "std_error": np.sqrt(scale**2 * ratio + np.square(found.imbalance)),
             "inverse_dof": np.minimum(inverse_dof + of_ratio, np.maximum(inverse_dof, MOST_FROM_RATIO)),
         }

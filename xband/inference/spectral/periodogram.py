@@ -1,6 +1,7 @@
 """Residuals and weights as power in bands of frequency, and the Whittle likelihood of each spectral shape."""
 
 import functools
+import itertools
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -137,9 +138,8 @@ class Bands:
         """Of (e, 1 or k, n) weights."""
         power = self._cosines(weights)
         cross = np.empty((*power.shape[:2], len(self.starts), len(power) if crossed else 0))
-        for band, part in enumerate(
-            np.split(power.transpose(1, 0, 2), self.starts[1:], 2) if crossed else ()
-        ):
+        for band, (start, stop) in enumerate(itertools.pairwise([*self.starts, None]) if crossed else ()):
+            part = power[..., start:stop].transpose(1, 0, 2)
             cross[:, :, band] = (part @ part.mT).transpose(1, 0, 2)
         whole = np.add.reduceat(np.square(power, out=power), self.starts, axis=2)
         retained = whole.copy()

@@ -58,14 +58,16 @@ def posterior_errors(periodogram: Periodogram, prior: Floats, independent: Float
     """The (e, k) scale and inverse degrees of freedom of the t distribution that stands for the posterior."""
     from xband.numerics.mixtures import match_mixtures
 
-    window = periodogram.window
-    gain = (window.reshape(-1, window.shape[-1]) + 1e-300) @ periodogram.spectra.noise
-    gain = gain.reshape(*window.shape[:2], -1)
     # A family pays once for what it does not know about its shape. Cells whose variances go together still
     # have extremes of their own, so many more errors than ``independent`` cells share that payment.
     sharing = np.minimum(independent**3, MOST_SHARING)
     slow_variance, inverse_dof = match_mixtures(
-        periodogram.likelihood, np.atleast_2d(prior), periodogram.log_level, gain, sharing
+        periodogram.likelihood,
+        np.atleast_2d(prior),
+        periodogram.log_level,
+        periodogram.window,
+        periodogram.spectra.noise,
+        sharing,
     )
     variance = slow_variance + periodogram.fast_variance
     slow = slow_variance / variance

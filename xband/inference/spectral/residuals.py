@@ -209,7 +209,8 @@ class Reader:
         fits = (
             count <= joint.MOST_COMPONENTS and count * len(self.timing.slots) <= joint.MOST_COMPONENT_WEIGHTS
         )
-        return count if fits and estimands > 1 and (self.for_draws or count < estimands) else 0
+        together = estimands > 1 and self.timing.starts is None
+        return count if fits and together and (self.for_draws or count < estimands) else 0
 
     def reduce(
         self, linear: Influence, cells: Ints, monthly: bool
