@@ -133,6 +133,8 @@ def status_of(linear: Influence) -> Ints:
 
 
 def _rest_on_enough_rows(weights: Sliceable) -> Bools:
+    if (np.count_nonzero(weights[:, :16], axis=1) > LEAST_DOF).all():  # the first rows usually settle it
+        return np.ones((len(weights), weights.shape[2]), bool)
     support = np.zeros((len(weights), weights.shape[2]), np.int64)
     for rows in batches(weights, axis=1):
         support += np.count_nonzero(weights[:, rows], axis=1)

@@ -1,6 +1,5 @@
 """Gappy series closed up, and what their first-order innovations say about an estimate's error."""
 
-import math
 from dataclasses import dataclass
 
 import numpy as np
@@ -53,28 +52,31 @@ def _close_up(rows: Floats, present: Bools) -> None:
                 count += np.uint64(present[own, t])
 
 
-@dataclass(frozen=True, eq=False)
 class Whitened:
-    """Closed-up residuals, and the scaled innovations ("shocks") of an AR(1) fit. Zeros follow both."""
+    """Closed-up (k, n) residuals, and the scaled innovations ("shocks") of an AR(1) fit. Zeros follow both."""
 
-    residuals: Floats  # (k, n)
-    counts: Ints
-    shocks: Floats  # (k, n)
-    sums: Floats  # (6, k), as ``_whiten`` gives them
+    def __init__(self, residuals: Floats, counts: Ints) -> None:
+        self.residuals, self.counts, energy = residuals, counts, np.vecdot(residuals, residuals)
+        self.phi = phi = np.vecdot(residuals[:, 1:], residuals[:, :-1]) / energy
+        self.scaled = x = residuals * energy[:, None] ** -0.5
+        self.shocks = shocks = np.empty(x.shape)
+        np.multiply(x[:, :-1], -phi[:, None], out=shocks[:, 1:])
+        shocks[:, 0] = x[:, 0] * (np.sqrt(1 - phi**2) - 1)
+        shocks += x
+        short = np.flatnonzero(counts < x.shape[1])
+        shocks[short, counts[short]] = 0.0
+        self.squares, self.second = np.square(shocks), np.vecdot(shocks, shocks)
+        self.unwhitened = np.vecdot(shocks[:, 1:], shocks[:, :-1]) / self.second
 
-    @classmethod
-    def of(cls, residuals: Floats, counts: Ints) -> "Whitened":
-        shocks, sums = np.empty(residuals.shape), np.empty((6, len(counts)))
-        _whiten(residuals, counts, shocks, sums)
-        return cls(residuals, counts, shocks, sums)
-
-    @property
     def skewness(self) -> Floats:
         """(2, k): without and with their feedback, by which a high value raises the variance of the next."""
-        phi, second, third, feedback = self.sums[:4]
-        plain, feedback = np.array([third, feedback]) * np.sqrt(self.counts) / second**1.5
+        third, feedback = (
+            np.vecdot(self.squares, self.shocks),
+            np.vecdot(self.squares[:, 1:], self.scaled[:, :-1]),
+        )
+        plain, feedback = np.array([third, feedback]) * np.sqrt(self.counts) / self.second**1.5
         evident = plain**2 / (plain**2 + 50 / self.counts)
-        return np.array([plain, plain + evident * 3 * (1 + phi) * feedback])
+        return np.array([plain, plain + evident * 3 * (1 + self.phi) * feedback])
 
     def under(self, weights: Floats) -> tuple[Floats, Floats, Floats]:
         """For closed-up (e, 1 or k, n) weights: three (e, k) arrays.
@@ -82,78 +84,26 @@ class Whitened:
         They are the noise variance under the weights over its plain mean, the inverse degrees of freedom of
         that ratio, and the skewness of the weights.
         """
-        moments, weighted = np.empty((4, *weights.shape[:2])), np.empty((len(weights), len(self.counts)))
-        _weigh(self.residuals, self.shocks, self.sums[5], self.counts, weights, moments, weighted)
-        (w2, w3, w4, adjacent), m, second = moments, self.counts[: weights.shape[1]], self.sums[1]
+        squares, m = np.square(weights), self.counts[: weights.shape[1]]
+        w2, w3, w4 = np.vecdot(weights, weights), np.vecdot(squares, weights), np.vecdot(squares, squares)
+        ends = squares[..., 0] + squares[:, np.arange(len(m)), m - 1]
+        adjacent = np.vecdot(squares[..., 1:], squares[..., :-1]) - w2 / m * (w2 + w2 / m - ends)
         # Satterthwaite's degrees of freedom, and fewer if squared weights and innovations both persist.
         uneven = np.maximum(w4 / w2**2 - 1 / m, 0.0)
-        smooth = np.clip(adjacent / (w2**2 * uneven + 1e-300), 0, 1) * (self.sums[4] / second) ** 2
+        smooth = np.clip(adjacent / (w2**2 * uneven + 1e-300), 0, 1) * self.unwhitened**2
         v = np.minimum(uneven * (1 + smooth) / (1 - smooth), 0.5)
         # Few rows tell their own variance poorly, so a low one is drawn towards that of all rows.
-        own = weighted * (m / w2) / second
-        ratio = np.where(weighted > 0, np.maximum(own / (1 - v), (own + 2 * v) / (1 + v)), 0.0)
+        own = np.vecdot(squares, self.squares) * (m / w2) / self.second
+        ratio = np.maximum(own / (1 - v), (own + 2 * v) / (1 + v))
+        ratio[~(np.vecdot(squares, np.square(self.scaled)) > NEGLIGIBLE * w2 / m)] = 0.0
         return ratio, v, np.broadcast_to(w3 / (w2 * np.sqrt(w2)), v.shape)
 
     def curves(self, weights: Floats, windows: Ints, window_count: int) -> Floats:
         """(e, k, windows) unit vectors: the parts of each error that arise in (1 or k, n) windows of time."""
         curves = np.zeros((len(weights), len(self.counts), window_count))
-        _fill_curves(self.shocks, self.sums[0], self.counts, weights, windows, curves)
-        return curves
-
-
-@summing_kernel
-def _whiten(x: Floats, counts: Ints, shocks: Floats, sums: Floats) -> None:
-    """The ``sums`` are the lag-1 coefficient, four sums of products, and a negligible residual's square."""
-    for i in range(len(x)):
-        now, before, own, later = x[i, 1:], x[i], shocks[i], shocks[i, 1:]
-        lagged, energy = 0.0, before[0] ** 2
-        for t in range(len(now)):
-            lagged += now[t] * before[t]
-            energy += now[t] * now[t]
-        phi, unit = lagged / energy, 1 / math.sqrt(energy)
-        own[0] = before[0] * math.sqrt(1 - phi * phi) * unit
-        for t in range(len(now)):
-            later[t] = (now[t] - phi * before[t]) * unit
-        if counts[i] < len(own):
-            own[counts[i]] = 0.0
-        second, third, feedback, unwhitened = own[0] ** 2, own[0] ** 3, 0.0, 0.0
-        for t in range(len(now)):
-            square = later[t] * later[t]
-            second += square
-            third += square * later[t]
-            feedback += square * before[t]
-            unwhitened += later[t] * own[t]
-        sums[0, i], sums[1, i], sums[2, i] = phi, second, third
-        sums[3, i], sums[4, i], sums[5, i] = feedback * unit, unwhitened, NEGLIGIBLE * energy / counts[i]
-
-
-@summing_kernel
-def _weigh(
-    x: Floats, shocks: Floats, negligible: Floats, counts: Ints, weights: Floats, moments: Floats, out: Floats
-) -> None:
-    """``out`` gets the sum of squares of weights times shocks, or 0 if the residuals there are negligible."""
-    for i in range(len(x)):
-        m, own, zeros = counts[i], i % weights.shape[1], 0
-        for t in range(m):
-            zeros += x[i, t] * x[i, t] <= negligible[i]
-        for e in range(len(weights)):
-            w = weights[e, own]
-            if own == i:
-                w2, w3, w4, adjacent, later = w[0] ** 2, w[0] ** 3, w[0] ** 4, 0.0, w[1:]
-                for t in range(m - 1):
-                    square = later[t] * later[t]
-                    w2 += square
-                    w3 += square * later[t]
-                    w4 += square * square
-                    adjacent += square * w[t] * w[t]
-                adjacent -= w2 / m * (w2 + w2 / m - w[0] ** 2 - w[m - 1] ** 2)  # about the mean square
-                moments[0, e, i], moments[1, e, i], moments[2, e, i], moments[3, e, i] = w2, w3, w4, adjacent
-            weighted = raw = 0.0
-            for t in range(m):
-                weighted += (w[t] * shocks[i, t]) ** 2
-            for t in range(m if zeros else 0):
-                raw += (w[t] * x[i, t]) ** 2
-            out[e, i] = 0.0 if zeros and raw <= negligible[i] * moments[0, e, own] else weighted
+        _fill_curves(self.shocks, self.phi, self.counts, weights, windows, curves)
+        lengths = np.sqrt(np.vecdot(curves, curves))[..., None]
+        return np.multiply(curves, np.where(lengths > 0, 1 / lengths, 0.0), out=curves)
 
 
 @summing_kernel
@@ -164,7 +114,7 @@ def _fill_curves(
         window, own, persistence = windows[i % len(windows)], i % weights.shape[1], phi[i]
         for e in range(len(weights)):
             # A shock also acts through the later rows that it persists into.
-            curve, open_window, carried, total, norm = curves[e, i], window[counts[i] - 1], 0.0, 0.0, 0.0
+            curve, open_window, carried, total = curves[e, i], window[counts[i] - 1], 0.0, 0.0
             for t in range(counts[i] - 1, -1, -1):
                 at = np.uint64(t)
                 if window[at] != open_window:
@@ -172,11 +122,24 @@ def _fill_curves(
                 carried = weights[e, own, at] + persistence * carried
                 total += carried * shocks[i, at]
             curve[open_window] = total
-            for j in range(len(curve)):
-                norm += curve[j] * curve[j]
-            norm = 1 / math.sqrt(norm) if norm > 0 else 0.0
-            for j in range(len(curve)):
-                curve[j] *= norm
+
+
+def band_powers(cosines: Floats, starts: Ints) -> Floats:
+    """The sums of squares from each of ``starts`` to the next, along the last axis."""
+    powers, length = np.empty((*cosines.shape[:-1], len(starts))), cosines.shape[-1]
+    rows = np.ascontiguousarray(cosines).reshape(-1, length)
+    _add_squares(rows, np.append(starts, length).astype(np.uint32), powers.reshape(len(rows), -1))
+    return powers
+
+
+@kernel
+def _add_squares(rows: Floats, edges: Ints, powers: Floats) -> None:
+    for i in range(len(rows)):
+        for band in range(powers.shape[1]):
+            total = 0.0
+            for j in range(edges[band], edges[band + 1]):
+                total += rows[i, j] * rows[i, j]
+            powers[i, band] = total
 
 
 @kernel

@@ -6,6 +6,7 @@ multiplications. All replicates share the first two rounds, and each vector lane
 Sums are taken in a fixed order, so single precision gives one answer for any split of the curves.
 """
 
+import itertools
 import math
 from typing import Any
 
@@ -22,7 +23,7 @@ _VECTOR = ir.VectorType(ir.FloatType(), LANES)
 
 def order_for(dimensions: int) -> int:
     """Of the Hadamard matrix. A curve is padded with zeros to that length."""
-    return max(RADIX**2, 1 << (dimensions - 1).bit_length())
+    return next(order for order in (RADIX**power for power in itertools.count(2)) if order >= dimensions)
 
 
 def _plain_butterflies(source: Floats, signs: Floats, out: Floats, first: int, stride: int) -> None:
@@ -66,18 +67,16 @@ def _butterflies(typing: Any, source: Any, signs: Any, out: Any, first: Any, str
 @kernel
 def _transform(source: Floats, signs: Floats, ones: Floats, out: Floats) -> None:
     """The Hadamard matrix times (order, LANES) ``source * signs``."""
-    order = len(out)
-    for first in range(0, order, RADIX):
+    first, stride = 0, RADIX
+    while first < len(out):
         _butterflies(source, signs, out, first, 1)
-    for j in range(order // RADIX):
-        _butterflies(out, ones, out, j // RADIX * RADIX**2 + j % RADIX, RADIX)
-    half = RADIX**2
-    while half < order:
-        for j in range(order * LANES // 2):
-            row, lane = j // LANES + j // (LANES * half) * half, j % LANES
-            one, other = out[row, lane], out[row + half, lane]
-            out[row, lane], out[row + half, lane] = one + other, one - other
-        half *= 2
+        first += RADIX
+    while stride < len(out):
+        first = 0
+        while first < len(out):
+            _butterflies(out, ones, out, first, stride)
+            first += 1 if (first + 1) & (stride - 1) else 1 + stride * (RADIX - 1)
+        stride *= RADIX
 
 
 @kernel
@@ -121,7 +120,7 @@ def fold_extremes(blocks: Floats, signs: Floats, group: Ints, sides: Floats, lar
 
 @summing_kernel
 def orthonormalise(curves: Floats, loadings: Floats) -> None:
-    """Gram and Schmidt's process on (k, p, m) unit curves. Their (k, p, e) loadings follow, and get length 1."""
+    """Gram and Schmidt's process on (k, p, m) unit curves. (k, p, e) loadings follow, at length 1."""
     (cells, p, estimands), squares = loadings.shape, np.empty(loadings.shape[2])
     for k in range(cells):
         for i in range(p):

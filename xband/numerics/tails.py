@@ -136,7 +136,7 @@ def _guess(z: Floats, inverse_dof: Floats, skew: Floats, search: Floats) -> None
 
 @summing_kernel
 def _step(search: Floats, tails: Floats, roots: Floats) -> int:
-    """Halley's, between logarithms, or else a bisection. Cells that go on move to the front and are counted."""
+    """Halley's, between logarithms, or else a bisection. Cells that go on move up, and are counted."""
     count, going = tails.shape[1], np.uint64(0)
     proposed = np.empty(count)
     for i in range(count):

@@ -136,15 +136,17 @@ class Bands:
 
     def window(self, weights: Floats, crossed: bool = False) -> SpectralWindow:
         """Of (e, 1 or k, n) weights."""
-        power = self._cosines(weights)
-        cross = np.empty((*power.shape[:2], len(self.starts), len(power) if crossed else 0))
+        from xband.numerics.innovations import band_powers
+
+        cosines = self._cosines(weights)
+        cross = np.empty((*cosines.shape[:2], len(self.starts), len(cosines) if crossed else 0))
         for band, (start, stop) in enumerate(itertools.pairwise([*self.starts, None]) if crossed else ()):
-            part = power[..., start:stop].transpose(1, 0, 2)
+            part = cosines[..., start:stop].transpose(1, 0, 2)
             cross[:, :, band] = (part @ part.mT).transpose(1, 0, 2)
-        whole = np.add.reduceat(np.square(power, out=power), self.starts, axis=2)
+        whole = band_powers(cosines, self.starts)
         retained = whole.copy()
         for cosine, band in enumerate(np.searchsorted(self.starts, range(self.dropped), side="right") - 1):
-            retained[..., band] -= power[..., cosine]
+            retained[..., band] -= cosines[..., cosine] ** 2
         return SpectralWindow(whole, retained, cross)
 
     def periodograms(
@@ -157,11 +159,13 @@ class Bands:
         also stop short of a filter's roll-off, which a resonance fits well enough to pass, with too little
         power below it.
         """
+        from xband.numerics.innovations import band_powers
+
         cosines, length, dropped, starts = self._cosines(residuals), self.length, self.dropped, self.starts
         cosines[:, :dropped] = 0.0
         slowest = np.zeros((len(cosines), COMPARED_COSINES))
         slowest[:, : length - dropped] = cosines[:, dropped : dropped + COMPARED_COSINES]
-        power = np.add.reduceat(np.square(cosines, out=cosines), starts, axis=1)
+        power = band_powers(cosines, starts)
         filled = self.counts[: window.whole.shape[1], None] / length
         fast_terms = np.maximum(terms - self.slow_terms, 0)[: None if np.ptp(terms) else 1, None]
         dof = _left_by_fit(np.diff(np.maximum(starts, dropped), append=length) * filled, window, fast_terms)

@@ -221,7 +221,7 @@ class Reader:
         gaps, first = Gaps.of(linear.residuals[0], cells), min(linear.slow_terms, timing.windows - 1)
         groups, parts = Bands.groups(gaps.counts, linear.slow_terms), batches(linear.weights)
         width, count = int(padded_length(gaps.counts.max())), self.components(estimands)
-        whitened = Whitened.of(gaps.close_up(linear.residuals[0][None], width)[0], gaps.counts)
+        whitened = Whitened(gaps.close_up(linear.residuals[0][None], width)[0], gaps.counts)
         windows = gaps.close_up(timing.window_numbers[None, :, None], width)[0].astype(np.uint8)
 
         def closed(some: slice) -> Floats:
@@ -254,7 +254,7 @@ class Reader:
                 joint.without_bend(slowest) if first == 2 and slowest.shape[1] > 1 else slowest,
             )
         ratio, inverse_dof, skew = map(_stacked, zip(*moments, strict=True))
-        innovations = Innovations(ratio, inverse_dof, skew, _stacked(curves), whitened.skewness)
+        innovations = Innovations(ratio, inverse_dof, skew, _stacked(curves), whitened.skewness())
         terms = np.broadcast_to(linear.terms, linear.residuals.shape[2])[cells]
         periodograms = [
             periodogram
