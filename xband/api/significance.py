@@ -16,6 +16,8 @@ def fdr(p_value: Data, *, over: Over = ..., method: str = "bh") -> xr.DataArray:
     """P-values adjusted for the false discovery rate.
 
     Among the cells whose adjusted value is at most q, the expected share of false discoveries is at most q.
+    Given a band, it also keeps every cell that the band finds, at no more than that cell's ``p_adjusted``.
+    The band allows for the correlation between cells, and so can find one that these methods alone miss.
 
     Parameters
     ----------
@@ -48,6 +50,7 @@ def fdr(p_value: Data, *, over: Over = ..., method: str = "bh") -> xr.DataArray:
     """
     check_data(p_value, "p_value")
     check_choice("method", method, ("bh", "by"))
+    band = p_value if isinstance(p_value, xr.Dataset) else xr.Dataset()
     if isinstance(p_value, xr.Dataset):
         check_result(p_value, "fdr", "p_value")
         p_value = p_value["p_value"]
@@ -62,6 +65,8 @@ def fdr(p_value: Data, *, over: Over = ..., method: str = "bh") -> xr.DataArray:
         dask="parallelized",
         output_dtypes=[np.float64],
     )
+    if {"estimate", "significant", "p_adjusted"} <= set(band) and set(dims) <= set(joint_dims(band)):
+        adjusted = adjusted.where(~band["significant"].astype(bool), np.fmin(adjusted, band["p_adjusted"]))
     attrs = {"long_name": "p-value adjusted for the false discovery rate", "units": "1"}
     if mapping := grid_mapping_of(p_value.variable):
         attrs["grid_mapping"] = mapping

@@ -90,7 +90,7 @@ def _marked(result: xr.Dataset, stipple: str | None) -> tuple[xr.DataArray, str 
         return result["significant"].fillna(0).astype(bool), f"the {band_name(result)} excludes {null}"
     check_result(result, f"stipple={stipple!r}", "p_value")
     if stipple == "fdr":
-        adjusted = fdr(result["p_value"], over=joint_dims(result) or ...)
+        adjusted = fdr(result, over=joint_dims(result) or ...)
         return adjusted <= 1 - level, f"differs from {null} at a false discovery rate of {percent(1 - level)}"
     return result["p_value"] <= 1 - level, f"the pointwise {percent(level)} interval excludes {null}"
 
