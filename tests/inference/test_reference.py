@@ -59,9 +59,12 @@ def test_a_quiet_reference_is_scaled_up(quiet):
     np.testing.assert_allclose(band.variance_ratio[:, quiet].mean(), 4, rtol=0.1)
 
 
-def test_a_reference_that_lacks_only_slow_variability_is_scaled_up():
-    data, white = noise(0, time=100, trial=300, cell=30), 1.25 * noise(1, 0.0, time=1000, cell=30)
-    assert_covers(holds(band_of(data, white, over="cell", replicates=300)).all("cell").sum(), 300, 0.92)
+@pytest.mark.parametrize("rows", [40, 100])
+def test_a_reference_that_lacks_only_slow_variability_is_scaled_up(rows):
+    """The cells come in threes, so that the family is worth only ten."""
+    data = noise(0, time=rows, trial=400, cell=10).isel(cell=np.arange(30) // 3)
+    white = 1.25 * noise(1, 0.0, time=12 * rows, cell=10).isel(cell=np.arange(30) // 3)
+    assert_covers(holds(band_of(data, white, over="cell", replicates=300)).all("cell").sum(), 400, 0.95)
 
 
 def test_a_lone_series_covers_with_a_quiet_reference():

@@ -129,7 +129,7 @@ class _Ratios(NamedTuple):
 
     ratio: Floats
     dof: Floats
-    tilts: Floats  # (1 + m, k) log of the slowest band's ratio over it: in the record, then in each window
+    tilts: Floats  # (1 + m, k) log of the slowest cosine's ratio over it: in the record, then in each window
 
     @classmethod
     def unknown(cls, windows: int, cells: int) -> "_Ratios":
@@ -152,6 +152,7 @@ class _RatioPrior(NamedTuple):
     variance: Floats  # beyond what sampling explains
     cells: Ints
     tilt: Floats  # by how much they are all larger at the slowest frequencies
+    tilt_variance: Floats
 
     @classmethod
     def of(cls, ratios: _Ratios) -> "_RatioPrior":
@@ -162,8 +163,9 @@ class _RatioPrior(NamedTuple):
         # for none, and far beyond them it is believed (the non-negative garrote).
         tilts = _mean(ratios.tilts - _mean(np.moveaxis(ratios.tilts[1:], 0, -1)))
         tilt, chance = tilts[0], 2 * np.sqrt(_mean(tilts[1:].T ** 2))
-        tilt = np.where(tilt > chance, tilt - chance**2 / tilt, 0.0)
-        return cls(np.nan_to_num(mean), np.nan_to_num(variance), np.isfinite(ratios.log).sum(axis=1), tilt)
+        believed = np.where(tilt > chance, [tilt - chance**2 / tilt, chance**2 / 4], 0.0)
+        cells = np.isfinite(ratios.log).sum(axis=1)
+        return cls(np.nan_to_num(mean), np.nan_to_num(variance), cells, *believed)
 
 
 def _mean(values: Floats) -> Floats:
@@ -308,7 +310,10 @@ class ReferenceErrors(ErrorModel):
         powers[0] /= total / count
         powers[1:] /= (total - powers[1:]) / (count - 1)  # each window against the others
         ratios = (powers * np.diff(bands, append=cosines)[:, None]).sum(axis=2) / cosines
-        ratio, tilts = ratios[0].max(axis=0), np.log(powers[:, :, 0] / ratios).mean(axis=1)
+        # A power law through all bands tells the ratio in the slowest cosine far better than its band does.
+        fit = [np.log(slowest), 1] @ np.linalg.pinv(np.vander(np.log(slowest + bands + BAND / 2), 2))
+        tilts = (fit @ np.log(powers) - np.log(ratios)).mean(axis=1) * (len(bands) > 1)
+        ratio = ratios[0].max(axis=0)
         filled = np.logical_or.reduceat(present[0], runs, axis=0).sum(axis=0)
         dof = (filled - slowest) * count / (count + 1.0)
         known = (dof > 0) & np.isfinite(ratio) & (ratio > 0)
@@ -375,4 +380,4 @@ def _inflation(ratios: _Ratios, prior: _RatioPrior) -> tuple[Floats, Floats]:
     least = ratios.ratio * ratios.dof / scipy.special.chdtri(ratios.dof, DOUBT)
     # The uncertainty matters only as far as the ratio may be above 1.
     above = scipy.special.ndtr(log / np.sqrt(np.where(variance > 0, variance, 1.0)))
-    return np.fmax(np.exp(np.maximum(log, 0)), least), above * variance / 2
+    return np.fmax(np.exp(np.maximum(log, 0)), least), above * (variance + prior.tilt_variance) / 2

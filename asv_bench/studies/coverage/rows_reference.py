@@ -21,12 +21,11 @@ def null_map(rng):
     return Trial(at_least, at_least, CELLS)
 
 
-# The last has no target: so few correlated cells can hardly show that their slow variance is larger.
 CONTROLS = {
     "arma": ("arma", "arma", 1.0, 0.92),
     "skewed": ("skewed", "skewed", 1.0, 0.92),
     "ar.5, scaled by 0.7": ("ar.5", "ar.5", 0.7, 0.92),
-    "ar.5, white of the same variance": ("ar.5", "white", 0.75**-0.5, 0.0),
+    "ar.5, white of the same variance": ("ar.5", "white", 0.75**-0.5, 0.92),
 }
 CASES = [
     Case(ROW, f"Reference, {name}", partial(with_control, *own), 0.95, must_cover)
