@@ -26,7 +26,7 @@ def test_every_shape_is_a_spectrum_with_a_weight(length, monthly):
     shapes = fitted_shapes(monthly)
     table = shapes.spectra(np.arange(min(length, 256)), length)
     assert (table > 0).all()
-    for weights in shapes.prior(length), shapes.family_weights:
+    for weights in shapes.priors(length):
         assert weights.shape == table.shape[1:]
         assert weights.min() > 0
         assert weights.sum() == pytest.approx(1)

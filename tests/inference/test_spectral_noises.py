@@ -6,6 +6,7 @@ import xarray as xr
 from scipy import interpolate, signal, stats
 
 import xband as xb
+from asv_bench.studies.coverage.noises import fractional
 from tests.support import assert_covers
 from xband.inference.errors import cosine_of, score_of, under_one_scale
 from xband.schemes.streams import Stream
@@ -30,10 +31,6 @@ def assert_level(hits, level):
     assert_covers(int(hits.sum()), hits.size, level)
 
 
-def relative_width(band):
-    return float((band.upper - band.lower).median() / 2 / np.quantile(abs(band.estimate), band.level))
-
-
 @pytest.mark.parametrize("statistic", ["mean", "trend"])
 @pytest.mark.parametrize(("factor", "degree"), [(12, 1), (12, 3), (10, 1), (30, 1)])
 def test_interpolation_adds_no_evidence(factor, degree, statistic):
@@ -53,8 +50,8 @@ def test_unrelated_smooth_series_stay_unrelated(statistic, monthly):
 
 
 def difference_of_trends(persistence):
-    values = autoregressive(0.2, 1, 360, 400, 1) + autoregressive(persistence, 0.2, 360, 400, 2)
-    result = xb.bootstrap(labelled(values), "trend", over="cell", replicates=400, seed=0)
+    values = autoregressive(0.2, 1, 360, 1000, 1) + autoregressive(persistence, 0.2, 360, 1000, 2)
+    result = xb.bootstrap(labelled(values), "trend", over="cell", curve=False, replicates=600, seed=0)
     return xb.interval(result.isel(cell=0) - result.isel(cell=1))
 
 
@@ -65,13 +62,22 @@ def test_a_difference_of_draws_keeps_the_slow_noise_that_does_not_cancel():
 def test_a_difference_of_draws_loses_the_noise_that_cancels():
     band = difference_of_trends(0.0)
     assert_level(holds_zero(band), 0.95)
-    assert relative_width(band) < 1.55
+    assert (band.upper - band.lower).median() / 2 < 1.3 * 1.96 * band.estimate.std()
 
 
 def test_an_average_of_draws_keeps_a_faint_slow_mode():
-    values = autoregressive(0.7, 0.25, 70, 250, 1) + autoregressive(0, 1, 70, 250, 50)
+    values = autoregressive(0.7, 0.25, 70, 500, 1) + autoregressive(0, 1, 70, 500, 50)
     result = xb.bootstrap(labelled(values), "trend", over="cell", curve=False, replicates=300, seed=0)
-    assert_level(holds_zero(xb.interval(result.mean("cell"))), 0.86)
+    assert_level(holds_zero(xb.interval(result.mean("cell"))), 0.93)
+
+
+@pytest.mark.parametrize("correlation", [0, 0.5])
+def test_draws_of_a_map_have_the_maximum_of_its_band(correlation):
+    common, own = np.sqrt([correlation, 1 - correlation])
+    data = labelled(autoregressive(0.3, common, 60, 8, 1) + autoregressive(0.3, own, 60, 8, 300))
+    band = xb.bands(data, "trend", over="cell", replicates=600, seed=0)
+    drawn = xb.interval(xb.bootstrap(data, "trend", over="cell", replicates=600, seed=0), over="cell")
+    assert 0.93 < ((drawn.upper - drawn.lower) / (band.upper - band.lower)).median() < 1.1
 
 
 def test_a_bend_that_two_series_share_does_not_cancel_their_noise():
@@ -85,15 +91,16 @@ def test_a_bend_that_two_series_share_does_not_cancel_their_noise():
 @pytest.mark.parametrize("family", ["gaussian", "poisson"])
 def test_draws_of_a_curve_do_not_depend_on_its_basis(family):
     rng, time = np.random.default_rng(0), np.linspace(0, 1, 180)
-    counts = labelled(rng.poisson(np.exp(6 + np.sin(5 * time) + autoregressive(0.6, 0.15, 180))))
+    noise = autoregressive(0.6, 0.15, 180) * np.linspace(0.3, 2, 180)
+    counts = labelled(rng.poisson(np.exp(6 + np.sin(5 * time) + noise)))
     splines = interpolate.CubicSpline(np.linspace(0, 1, 8), np.eye(8), bc_type="natural")(time)[:, 1:]
-    widths = []
-    for basis in splines, splines @ np.tril(np.ones((7, 7))), splines @ np.vander(np.linspace(0.2, 1, 7)):
+    orthogonal, widths = np.linalg.qr(splines - splines.mean(axis=0))[0], []
+    for basis in splines, orthogonal, splines @ np.vander(np.linspace(0.2, 1, 7)):
         terms = {f"term{j}": labelled(column) for j, column in enumerate(basis.T)}
         result = xb.bootstrap(counts, xb.Regression(terms, family), seed=0)
         growth = result.draws.transpose("replicate", ...).values[:, 1:] @ np.diff(basis, axis=0).T
         widths.append(np.ptp(np.quantile(growth, [0.025, 0.975], axis=0), axis=0))
-    np.testing.assert_allclose(widths[1:], [widths[0]] * 2, rtol=0.03)
+    np.testing.assert_allclose(widths[1:], [widths[0]] * 2, rtol=0.001)
 
 
 def test_draws_of_group_means_have_each_groups_own_variance():
@@ -134,6 +141,15 @@ def test_adjusted_p_values_come_from_the_same_distribution_as_the_others():
     assert (xb.fdr(band) <= 0.05)[band.significant].all()
 
 
+def test_the_false_discovery_rate_keeps_what_a_band_of_like_cells_finds():
+    values = autoregressive(0, 1, 100, 50, 1) + autoregressive(0, 0.05, 100, 50, 200)
+    values[..., 0] += 0.012 * np.arange(100)[:, None]
+    band = xb.bands(labelled(values), "trend", over="cell", seed=0)
+    assert (band.significant & (xb.fdr(band.p_value, over="cell") > 0.05)).any()
+    assert (xb.fdr(band, over="cell") <= 0.05).where(band.significant, True).all()
+    xr.testing.assert_equal(xb.fdr(band), xb.fdr(band.p_value))  # the band says nothing of a larger family
+
+
 def test_twenty_years_of_warming_are_seen():
     """A trend of 0.25 K a decade under the yearly noise of the global mean."""
     values = autoregressive(0.3, 0.09, 20, 300) + 0.025 * np.arange(20)[:, None]
@@ -172,6 +188,32 @@ def test_a_large_map_of_arma_noise_is_given_no_slow_part(rows, ar, ma):
     shocks = np.random.default_rng(0).standard_normal((rows + 100, 300))
     band = xb.bands(labelled(signal.lfilter([1, -ma], [1, -ar], shocks, axis=0)[100:]), "trend", seed=0)
     assert 0.85 < band.std_error.median() / band.estimate.std() < 1.3
+
+
+def test_a_long_map_allows_for_faint_slow_noise_under_its_weather():
+    values = autoregressive(0.8, 1, 2000, 100, 4) + autoregressive(0.993, 0.2, 2000, 100, 4, seed=1)
+    band = xb.bands(labelled(values), "trend", over="cell", replicates=100, seed=0)
+    assert band.std_error.median() > 0.88 * band.estimate.std()
+
+
+def test_a_map_of_long_memory_keeps_its_level():
+    values = fractional(0.85, 200, 300 * 100, np.random.default_rng(0)).reshape(200, 300, 100)
+    band = xb.bands(labelled(values), over="cell", replicates=200, seed=0)
+    assert_level(holds_zero(band).all("cell"), 0.92)
+
+
+def test_a_few_unlike_series_keep_the_caution_of_lone_ones():
+    values = np.dstack([autoregressive(phi, 1, 70, 50, 4, seed=1 + i) for i, phi in enumerate((0, 0.5, 0.9))])
+    together, alone = (xb.bands(labelled(values), "trend", over=over, seed=0) for over in ("cell", ()))
+    assert (together.dof / alone.dof).median() < 1.3
+
+
+def test_a_map_pools_its_variance_ratios_but_hides_no_cell_that_differs():
+    values, ramp = autoregressive(0, 1, 40, 20, 300), np.arange(40) - 19.5
+    values[..., 0] *= (sizes := np.where(abs(ramp) > 14, 1, 0.1))[:, None]
+    band = xb.bands(labelled(values), "trend", over="cell", replicates=100, seed=0)
+    assert band.dof.median() > 22  # a cell that paid for its own ratio would have at most 21
+    assert band.std_error[:, 0].median() > 0.85 * np.linalg.norm(ramp * sizes) / (ramp @ ramp)
 
 
 def test_errors_that_share_a_scale_have_the_maximum_of_a_multivariate_t():

@@ -53,7 +53,7 @@ def _close_up(rows: Floats, present: Bools) -> None:
 
 
 class Whitened:
-    """Closed-up (k, n) residuals, and the scaled innovations ("shocks") of an AR(1) fit. Zeros follow both."""
+    """Closed-up (k, n) residuals, and the scaled innovations ("shocks") of an AR(1) fit, then zeros."""
 
     def __init__(self, residuals: Floats, counts: Ints) -> None:
         self.residuals, self.counts, energy = residuals, counts, np.vecdot(residuals, residuals)

@@ -22,7 +22,7 @@ from asv_bench.studies.noise.records import Windows
 from xband.inference import spectral
 from xband.inference.screening import BlockFit
 from xband.inference.spectral.residuals import examine
-from xband.inference.spectral.shapes import Parameters, Shapes
+from xband.inference.spectral.shapes import Parameters, Shapes, Weights
 from xband.labels.source import LabelledSource
 from xband.statistics.named import as_statistic, bind
 
@@ -36,6 +36,10 @@ FAMILY_SIZE = 8  # independent cells that a real map is typically worth
 REAL_COVERAGE, PERSISTENT_COVERAGE, WIDEST, WIDEST_WHITE_MEAN = 0.81, 0.855, 1.47, 1.31
 # A family must also cover on noises that leave little trace in a short record's residuals.
 FAMILY_IMPORTANCE = {"ar.8": 5, "ar.95": 5, "long memory": 3, "strong long memory": 3, "any": 1}
+REGIONAL_WINDOWS = 3000  # of each group; a map's band rests on the far tail of their prior
+NOT_REGIONAL = 0.001  # the importance of other groups in that prior
+# Of the prior, for each set of shapes that ``completed`` adds; two sets have more in a family.
+ADDED_SHARE, ARMA_SHARE, CLIMATE_SHARE = 0.005, 0.05, 0.2
 NOTHING = dict.fromkeys(Parameters._fields, 0.0) | {"period": 4.0}
 NOTHING |= {name: 1.0 for name in Parameters._fields if name.endswith("memory")}
 
@@ -163,7 +167,7 @@ def simulated(monthly: bool, rng: np.random.Generator) -> dict[Windows, Goal]:
 def dictionary(shapes: np.ndarray, monthly: bool) -> Shapes:
     knots = KNOTS[monthly]
     even = np.full((len(knots), len(shapes)), 1 / len(shapes))
-    return Shapes(Parameters(*shapes.T), knots, even, even[0])
+    return Shapes(Parameters(*shapes.T), knots, Weights(even, even, even))
 
 
 @dataclass(frozen=True, eq=False)
@@ -218,7 +222,13 @@ class Evidence(NamedTuple):
         return cls(shapes.shares(len(windows.values)), np.vstack(joint), np.hstack(reach))
 
 
-def maximised(weights: np.ndarray, groups: list[Evidence], importance: np.ndarray, sweeps: int) -> np.ndarray:
+def maximised(
+    weights: np.ndarray,
+    groups: list[Evidence],
+    importance: np.ndarray,
+    sweeps: int,
+    uniform: float = UNIFORM_SHARE,
+) -> np.ndarray:
     """The (knots, shapes) weights after some sweeps of expectation-maximisation."""
     for _ in range(sweeps):
         gradient = np.zeros(weights.shape)
@@ -226,9 +236,7 @@ def maximised(weights: np.ndarray, groups: list[Evidence], importance: np.ndarra
             evidence = group.joint @ (group.shares @ weights).astype("f4")
             gradient += np.outer(size * group.shares / len(evidence), (1 / evidence) @ group.joint)
         weights = weights * gradient
-        weights = (1 - UNIFORM_SHARE) * weights / weights.sum(
-            axis=1, keepdims=True
-        ) + UNIFORM_SHARE / weights.shape[1]
+        weights = (1 - uniform) * weights / weights.sum(axis=1, keepdims=True) + uniform / weights.shape[1]
     return weights
 
 
@@ -250,18 +258,18 @@ def selected(groups: list[Windows], monthly: bool, rng: np.random.Generator) -> 
         shapes = np.vstack([fixed, best, near, random_shapes(CANDIDATES - len(near), year, rng)])
         trial = dictionary(shapes, monthly)
         evidence = [Evidence.of(windows, trial, SELECTING_WINDOWS) for windows in groups]
-        weights = maximised(trial.weights, evidence, importance, 30).sum(axis=0)[len(fixed) :]
+        weights = maximised(trial.weights.lone, evidence, importance, 30).sum(axis=0)[len(fixed) :]
         best = shapes[len(fixed) :][np.argsort(-weights)[: KEPT - len(fixed)]]
     return rounded(np.vstack([fixed, best]))
 
 
-def weighted(shapes: np.ndarray, goals: dict[Windows, Goal], monthly: bool) -> Shapes:
+def weighted(shapes: np.ndarray, goals: dict[Windows, Goal], regions: list[Windows], monthly: bool) -> Shapes:
     trial, evidence = dictionary(shapes, monthly), []
     for windows, goal in goals.items():
         sizes = [np.abs(windows.errors) / windows.ideal] * (goal.coverage > 0)
         sizes += [np.full(len(windows.errors), goal.width)] if goal.width else []
         evidence.append(Evidence.of(windows, trial, sizes=sizes))
-    weights, importance = trial.weights, (start := first_importance(list(goals)))
+    weights, importance = trial.weights.lone, (start := first_importance(list(goals)))
     for _ in range(40):
         weights, misses = maximised(weights, evidence, importance, 3), []
         for own, goal in zip(evidence, goals.values(), strict=True):
@@ -270,11 +278,13 @@ def weighted(shapes: np.ndarray, goals: dict[Windows, Goal], monthly: bool) -> S
                 max((reached - [goal.coverage, 0.5][: len(reached)]) * [-10, 3][: len(reached)], default=0)
             )
         importance = np.clip(importance * np.exp(np.clip(misses, -0.3, 0.5)), start, 30)
-    return replace(trial, weights=rounded(weights), family_weights=for_families(list(goals), evidence))
+    groups = list(goals)
+    families = shared_weights(groups, evidence), differing_weights(trial, groups, evidence, regions)
+    return replace(trial, weights=Weights(*map(rounded, (weights, *families))))
 
 
-def for_families(groups: list[Windows], evidence: list[Evidence]) -> np.ndarray:
-    """The weights of the one shape that several windows of a group share. Regional series count for more."""
+def shared_weights(groups: list[Windows], evidence: list[Evidence]) -> np.ndarray:
+    """Of the one shape that several windows of a group share. Regional series count for more."""
     pooled, importance = [], first_importance(groups) * [1 + 3 * windows.regional for windows in groups]
     for at, (windows, own) in enumerate(zip(groups, evidence, strict=True)):
         size, count = 1 if windows.name == "any" else FAMILY_SIZE, own.joint.shape[1]
@@ -284,7 +294,55 @@ def for_families(groups: list[Windows], evidence: list[Evidence]) -> np.ndarray:
         pooled.append(own._replace(shares=np.ones(1), joint=joint))
         if windows.source == "simulated":
             importance[at] = FAMILY_IMPORTANCE.get(windows.name, 0.5)
-    return rounded(maximised(np.full((1, count), 1 / count), pooled, importance, 25)[0])
+    return maximised(np.full((1, count), 1 / count), pooled, importance, 25).repeat(len(own.shares), axis=0)
+
+
+def differing_weights(
+    trial: Shapes, groups: list[Windows], evidence: list[Evidence], regions: list[Windows]
+) -> np.ndarray:
+    """Of one region's shape. Other series count only at the lengths that no region has."""
+    importance = np.append(NOT_REGIONAL * first_importance(groups), np.ones(len(regions)))
+    evidence = [*evidence, *(Evidence.of(windows, trial) for windows in regions)]
+    return maximised(trial.weights.differing, evidence, importance, 100, UNIFORM_SHARE / 10)
+
+
+def with_added(shapes: Shapes, shared: float | np.ndarray, echo=0.0, lag=0.0, **given) -> Shapes:
+    """And further shapes, which have this share of a family's prior. Parts that are not given are absent."""
+    count, before = len(given["fast"]), np.zeros(len(shapes))
+    added = np.broadcast_arrays(*Parameters(**NOTHING | given))
+    shares = [np.reshape(share, (-1, 1)) for share in (ADDED_SHARE, shared, ADDED_SHARE)]
+    weights = [
+        np.hstack([(1 - share) * own, np.broadcast_to(share / count, (len(own), count))])
+        for own, share in zip(shapes.weights, shares, strict=True)
+    ]
+    return replace(
+        shapes,
+        parameters=Parameters(*np.hstack([shapes.parameters, added])),
+        weights=Weights(*weights),
+        echo=np.append(shapes.echo + before, echo + np.zeros(count)),
+        echo_lag=np.append(shapes.echo_lag + before, lag + np.zeros(count)),
+    )
+
+
+def completed(shapes: Shapes) -> Shapes:
+    """With shapes that only a family or a long record can tell, and so no fit to single windows would choose.
+
+    A family takes the shape that best fits its many fast cosines. Without a near one, that shape may have a
+    slow part that the data lack, or lack one that they have.
+    """
+    # AR(1) noise that echoes after a week or a year.
+    lag, echo, memory = np.array(list(itertools.product((7, 12), (0.2, 0.35, 0.5, 0.7), (0.05, 0.8, 2)))).T
+    shapes = with_added(shapes, ADDED_SHARE, echo, lag, fast=lag**0, fast_memory=memory)
+    # AR(1) plus white noise, on a Fibonacci lattice.
+    place = np.arange(55) + 0.5
+    fast, memory = 0.3 * 20 ** (place * (5**0.5 - 1) / 2 % 1), 0.7 * 8.5 ** (place / 55)
+    shapes = with_added(shapes, ARMA_SHARE, white=place**0, fast=fast, fast_memory=memory)
+    # Weather, and a climate that adds twice its power at the few slowest cosines of a long record.
+    span = shapes.lengths[-1] / 256
+    memory, slow_memory = np.array(list(itertools.product(np.geomspace(0.28, 3, 8), (12, 30)))).T * span
+    share = np.where(shapes.lengths < shapes.lengths[-1], ADDED_SHARE, CLIMATE_SHARE)
+    slow = 2 * memory / slow_memory
+    return with_added(shapes, share, fast=slow**0, fast_memory=memory, slow=slow, slow_memory=slow_memory)
 
 
 def goals_of(real: list[Windows], monthly: bool) -> dict[Windows, Goal]:
@@ -292,9 +350,11 @@ def goals_of(real: list[Windows], monthly: bool) -> dict[Windows, Goal]:
     return goals | simulated(monthly, np.random.default_rng(1))
 
 
-def fit(real: list[Windows], monthly: bool) -> Shapes:
+def fit(real: list[Windows], regions: list[Windows], monthly: bool) -> Shapes:
     goals = goals_of(real, monthly)
-    return weighted(selected(list(goals), monthly, np.random.default_rng(2)), goals, monthly)
+    return completed(
+        weighted(selected(list(goals), monthly, np.random.default_rng(2)), goals, regions, monthly)
+    )
 
 
 def scores(windows: Windows, shapes: Shapes) -> tuple[float, float, float]:
@@ -304,19 +364,12 @@ def scores(windows: Windows, shapes: Shapes) -> tuple[float, float, float]:
 
 
 def write(shapes: Shapes, monthly: bool) -> None:
-    names = ",".join([*Parameters._fields, *(f"{length:.0f}" for length in shapes.lengths), "family"])
-    header = (
-        "# Made by asv_bench/studies/noise/fit.py. The last columns are weights, by the record's length.\n"
-    )
+    weights = [f"{name}_{length:.0f}" for name in Weights._fields for length in shapes.lengths]
+    header = "# Made by asv_bench/studies/noise/fit.py. The last columns are weights, by the record's length."
+    header += "\n" + ",".join([*Parameters._fields, "echo", "echo_lag", *weights])
     path = Path(spectral.__file__).with_name("monthly_prior.csv" if monthly else "prior.csv")
-    np.savetxt(
-        path,
-        np.vstack([*shapes.parameters, shapes.weights, shapes.family_weights]).T,
-        "%.3g",
-        ",",
-        header=header + names,
-        comments="",
-    )
+    table = np.vstack([*shapes.parameters, shapes.echo, shapes.echo_lag, *shapes.weights])
+    np.savetxt(path, table.T, "%.3g", ",", header=header, comments="")
 
 
 def main() -> None:
@@ -328,15 +381,21 @@ def main() -> None:
     )
     chosen = parser.parse_args()
     real, scored = records.read(chosen.folder, chosen.monthly), {}
+    regions = [
+        own for own in records.read(chosen.folder, chosen.monthly, most=REGIONAL_WINDOWS) if own.regional
+    ]
     with xb.set_options(threads=1), np.errstate(all="ignore"):
         if chosen.leave_out:
             for source in dict.fromkeys(windows.source for windows in real):
-                shapes = fit([windows for windows in real if windows.source != source], chosen.monthly)
+                shapes = fit(
+                    *([own for own in part if own.source != source] for part in (real, regions)),
+                    chosen.monthly,
+                )
                 own = {windows: scores(windows, shapes) for windows in real if windows.source == source}
                 print(f"{source}: {records.summary(own)}", flush=True)
                 scored |= own
         else:
-            write(shapes := fit(real, chosen.monthly), chosen.monthly)
+            write(shapes := fit(real, regions, chosen.monthly), chosen.monthly)
             scored = {windows: scores(windows, shapes) for windows in real}
     print(records.table(scored), records.summary(scored), sep="\n\n")
 

@@ -73,7 +73,7 @@ def _of_ensembles(
             yield values, errors, 1.645 * errors.std()
 
 
-def read(folder: Path, monthly: bool, seed: int = 0) -> list[Windows]:
+def read(folder: Path, monthly: bool, seed: int = 0, most: int = WINDOWS) -> list[Windows]:
     """Trends in each variable at each length. Means only in control runs, since members are often centred."""
     rng, year, found = np.random.default_rng(seed), 12 if monthly else 1, []
     for path in sorted([*folder.glob("control*.nc"), *folder.glob("ensemble*.nc")]):
@@ -93,12 +93,12 @@ def read(folder: Path, monthly: bool, seed: int = 0) -> list[Windows]:
                     )
                 else:
                     ensembles = array.transpose(..., "time", "member").values
-                    ensembles = rng.permutation(ensembles.reshape(-1, *ensembles.shape[-2:]))[:60]
+                    ensembles = rng.permutation(ensembles.reshape(-1, *ensembles.shape[-2:]))[: most // 10]
                     parts = list(_of_ensembles(ensembles, w, year, rng))
                 if parts:
                     values, errors = (np.hstack([part[i] for part in parts]) for i in (0, 1))
                     ideal = np.hstack([np.full(len(part[1]), part[2]) for part in parts])
-                    at = rng.permutation(len(errors))[:WINDOWS]
+                    at = rng.permutation(len(errors))[:most]
                     label = f"{path.stem} {name}"
                     found.append(
                         Windows(

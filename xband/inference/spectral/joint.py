@@ -5,8 +5,9 @@ from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
+import scipy
 
-from xband.core import Fields, Floats, Ints
+from xband.core import Bools, Fields, Floats, Ints, Profile
 from xband.inference.errors import Errors, shared_normals
 from xband.inference.spectral.periodogram import Periodogram
 from xband.schemes.streams import Stream
@@ -20,6 +21,9 @@ SYMMETRIC = 0.05  # limits whose middle is within this share of their distance f
 # are, or (0) as their innovations are. Few cosines are noisy and of low rank, so a map's maximum needs the
 # second kind, and sums and differences need the first. Either keeps its share of any tail.
 BANDWIDTHS = (4, 8, 0)
+# The slow noise that all cells share is one series, whose variance a few cosines leave open. So the second
+# kind adds this multiple of it, to reach the upper 95% limit of a variance with 4 degrees of freedom.
+COMMON_EXCESS = 4 / scipy.special.chdtri(4, 0.975) - 1
 BEND_POWER = 12  # noise reaches this ratio of one cosine's power to that of seven others once in a hundred
 SLOW_BEYOND_FIT = 8  # cosines of the weights that count as slow, beyond those that the fit takes
 
@@ -124,21 +128,32 @@ def without_bend(cosines: Floats) -> Floats:
 
 
 def coherent_curves(
-    curves: Floats, weights: Floats, residuals: Floats, shares: Floats, correlation: Floats | None
+    curves: Floats,
+    weights: Floats,
+    residuals: Floats,
+    shares: Floats,
+    coherence: Floats,
+    correlation: Floats | None,
 ) -> Floats:
     """(p, k, bandwidths, factors) unit vectors, whose inner products are the correlations of draws.
 
     The slow part of an error is the sum over cosines of its (p, k, cosines) ``weights`` times a noise, which
     is as alike between cells as their (k, widest) slowest ``residuals`` are. It has the (p, k) ``shares`` of
-    the variance, and the innovations' (p, k, windows) ``curves`` have the rest. Within a cell, components are
-    then turned to the (k, p, p) ``correlation`` that its spectrum gives them.
+    the variance, and the innovations' (p, k, windows) ``curves`` have the rest. ``coherence`` is the (k,)
+    mean slow correlation in each cell's family. Within a cell, components are then turned to the (k, p, p)
+    ``correlation`` that its spectrum gives them.
     """
     found, root = [], None if correlation is None else _power(correlation, 0.5)
-    for bandwidth in sorted(set(BANDWIDTHS)):
-        noise = residuals * (np.arange(residuals.shape[1]) < bandwidth)
-        slow = unit((weights[..., None] * noise[:, None]).reshape(*curves.shape[:2], -1))
-        share = (shares * slow.any(axis=2))[..., None]
-        own = np.concatenate([np.sqrt(1 - share) * curves, np.sqrt(share) * slow], axis=2)
+    # No more is added than a cell has, or a map's maximum would come out too low.
+    common = np.sqrt(np.minimum(COMMON_EXCESS * coherence, 1))[:, None]
+    for bandwidth in BANDWIDTHS:
+        if bandwidth:
+            noise, share = unit(residuals * (np.arange(residuals.shape[1]) < bandwidth)), shares
+        else:
+            noise, share = common * np.eye(1, residuals.shape[1]), 0 * shares
+        slow = (unit(weights)[..., None] * noise[:, None]).reshape(*curves.shape[:2], -1)
+        rest = np.sqrt(1 - share * slow.any(axis=2))[..., None] * curves
+        own = np.concatenate([rest, np.sqrt(shares)[..., None] * slow], axis=2)
         if root is not None:
             own = own.transpose(1, 0, 2)
             own = (root @ _power(own @ own.mT, -0.5) @ own).transpose(1, 0, 2)
@@ -180,6 +195,22 @@ def staged(
     return parts, (back * unequal.scale.T[:, None]) @ turn
 
 
+def _drawn_linearly(errors: Errors, profile: Profile, loadings: Floats, nuisance: int) -> Bools:
+    """(e, k): the estimands whose draws leave out their profile, which would bend each in its own way.
+
+    A curve rests on the errors of collinear coefficients cancelling, so those must stay linear. And where
+    events are so many that no coefficient is skewed, linear draws give one curve whatever the basis.
+    """
+    rows = unit(loadings.transpose(1, 0, 2))
+    rows[:, rows.shape[1] - nuisance :] = 0.0
+    solved = rows @ _power(rows.mT @ rows, -1, SINGULAR)
+    collinear = (np.vecdot(solved, solved).T > MOST_INFLATION) & ~np.isinf(errors.estimate).any(axis=0)
+    ends = profile.at(np.array([-2.0, 2.0])[:, None, None] * errors.std_error / profile.std_error)
+    symmetric = np.abs(ends.mean(axis=0) - errors.estimate) < SYMMETRIC * (ends[1] - ends[0])
+    plain = (symmetric & np.isinf(profile.bounds).all(axis=0) | ~profile.given).all(axis=0)
+    return collinear | symmetric & (plain | collinear.any(axis=0))
+
+
 @dataclass(frozen=True, eq=False, kw_only=True)
 class JointErrors(Errors):
     """Errors whose draws keep the dependence between estimands, and between cells at slow frequencies.
@@ -194,36 +225,19 @@ class JointErrors(Errors):
 
     @classmethod
     def from_parts(cls, errors: Errors, parts: Fields, nuisance: int) -> "JointErrors":
-        if "stages" not in parts:
-            only = Stage(1 / errors.dof, np.asarray(errors.skew), errors.std_error)
-            return cls(
-                **vars(errors),
-                common=parts["common"].max(axis=0),
-                coherent=parts["coherent"],
-                stages=[(only, None)],
-            )
-        raised, profile = (
-            errors.std_error / parts["std_error"],
-            errors.profile,
-        )  # by its floor; NaN if no band
-        if profile is not None:
-            # A curve rests on the errors of collinear coefficients cancelling, so those must stay linear.
-            rows = unit(parts["back"].transpose(1, 0, 2))
-            rows[:, rows.shape[1] - nuisance :] = 0.0
-            solved = rows @ _power(rows.mT @ rows, -1, SINGULAR)
-            collinear = (np.vecdot(solved, solved).T > MOST_INFLATION) & ~np.isinf(errors.estimate).any(
-                axis=0
-            )
-            ends = profile.at(np.array([-2.0, 2.0])[:, None, None] * errors.std_error / profile.std_error)
-            symmetric = np.abs(ends.mean(axis=0) - errors.estimate) < SYMMETRIC * (ends[1] - ends[0])
-            collinear |= collinear.any(axis=0) & symmetric
-            raised = np.where(
-                collinear & (raised > 0), np.fmax.reduce(np.where(collinear, raised, 1.0)), raised
-            )
-            profile = profile.with_table(profile.table.copy())
-            profile.std_error[collinear] = np.nan
-        table = np.moveaxis(parts["stages"], 2, 0)
-        stages = [(Stage(*table[:3]), parts["turn"]), (Stage(*table[3:]), parts["back"] * raised[..., None])]
+        profile = errors.profile
+        if "stages" in parts:
+            raised = errors.std_error / parts["std_error"]  # by its floor; NaN if it has no band
+            if profile is not None:
+                linear = _drawn_linearly(errors, profile, parts["back"], nuisance)
+                largest = np.fmax.reduce(np.where(linear, raised, 1.0))
+                raised = np.where(linear & (raised > 0), largest, raised)
+                profile = profile.with_table(profile.table.copy())
+                profile.std_error[linear] = np.nan
+            table, back = np.moveaxis(parts["stages"], 2, 0), parts["back"] * raised[..., None]
+            stages = [(Stage(*table[:3]), parts.get("turn")), (Stage(*table[3:]), back)]
+        else:
+            stages = [(Stage(1 / errors.dof, np.asarray(errors.skew), errors.std_error), None)]
         return cls(
             **vars(replace(errors, profile=profile)),
             common=parts["common"].max(axis=0),
@@ -235,8 +249,8 @@ class JointErrors(Errors):
         p, k, _, factors = self.coherent.shape
         normals = shared_normals(stream.child("errors"), replicates, factors)
         draws = np.empty((len(replicates), p * k))
-        for i, turn in enumerate(np.searchsorted(sorted(set(BANDWIDTHS)), BANDWIDTHS)):
-            its = slice((i - replicates.start) % len(BANDWIDTHS), None, len(BANDWIDTHS))
+        for turn in range(len(BANDWIDTHS)):
+            its = slice((turn - replicates.start) % len(BANDWIDTHS), None, len(BANDWIDTHS))
             np.matmul(normals[its], self.coherent[:, :, turn].reshape(-1, factors).T, out=draws[its])
         draws = draws.reshape(-1, p, k)
         for number, (stage, linear) in enumerate(self.stages):

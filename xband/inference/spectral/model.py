@@ -1,6 +1,6 @@
 """The distribution of an estimate's error, from a model of the noise in its residuals."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import ClassVar
@@ -8,15 +8,16 @@ from typing import ClassVar
 import numpy as np
 
 from xband import options
-from xband.core import Axis, Block, Estimator, Fields, Floats, Ints, Profile, Status
+from xband.core import Axis, Block, Bools, Estimator, Fields, Floats, Ints, Profile, Status
 from xband.inference.errors import ErrorModel, Errors
 from xband.inference.screening import BlockFit, check_weight_count
 from xband.inference.spectral import joint
 from xband.inference.spectral.prior import (
     LEARNING_CELLS,
     Prior,
-    evidence_of,
-    learn_prior,
+    Priors,
+    RatioPrior,
+    learn_priors,
     learning_cells,
     posterior_errors,
     posterior_spectra,
@@ -32,8 +33,6 @@ SAMPLE_VALUES = 2**22  # the most values of a family that are searched for cells
 # ratio takes the inverse degrees of freedom no further than this.
 MOST_FROM_RATIO = 1 / 3
 SKEW_ALLOWANCE = 1.4  # samples show less skewness than their source has
-
-Priors = dict[bool, Prior]  # for the monthly cells, and for the others
 
 
 @dataclass(frozen=True, eq=False)
@@ -79,10 +78,8 @@ class NoiseModel(ErrorModel):
         """Of a cell, once its rows are read."""
         estimands = len(self.estimator.estimands)
         p = self.reader().components(estimands)
-        shapes = len(self.shapes(False).family_weights)
-        return 16 * (
-            (1 if p else estimands) * shapes + (p or estimands) * self.factors + p * (32 * p + 2 * estimands)
-        )
+        shapes = (1 if p else estimands) * len(self.shapes(False))
+        return 16 * (shapes + (p or estimands) * self.factors + p * (32 * p + 2 * estimands))
 
     @property
     def cell_bytes(self) -> int:
@@ -107,7 +104,7 @@ class NoiseModel(ErrorModel):
             return None
         chosen = learning_cells(sample)
         plain = replace(self, estimator=replace(self.estimator, traces_profile=False))
-        return self._prior(plain._examine(sample, chosen[chosen >= 0]), chosen)
+        return learn_priors(plain._examine(sample, chosen[chosen >= 0]), chosen, self.shapes)
 
     def errors(self, fitted: BlockFit, prior: Priors | None = None) -> Errors:
         cells = len(fitted.kept)
@@ -123,7 +120,7 @@ class NoiseModel(ErrorModel):
             return self.errors(BlockFit.of(self.estimator, block.read()))
         chosen = learning_cells(block)
         examined = list(self._examine(block, np.arange(block.cells)))
-        return self._fit(examined, self._prior(examined, chosen), block.cells)
+        return self._fit(examined, learn_priors(examined, chosen, self.shapes), block.cells)
 
     def _examine(self, block: Block, cells: Ints) -> Iterator[Examined]:
         settings = options.current()
@@ -136,12 +133,6 @@ class NoiseModel(ErrorModel):
 
         return thread_map(of_piece, spans(len(cells), size), self.cell_bytes)
 
-    def _prior(self, examined: Iterable[Examined], chosen: Ints) -> Priors:
-        found = [part for evidence in map(evidence_of, examined) for part in evidence]
-        tables = {m: [part for part in found if part.monthly == m] for m in {part.monthly for part in found}}
-        estimands = len(self.estimator.estimands)
-        return {m: learn_prior(own, chosen, self.shapes(m), estimands) for m, own in tables.items()}
-
     def _fit(self, examined: Sequence[Examined], priors: Priors | None, cells: int) -> Errors:
         shape = (len(self.estimator.estimands), cells)
         status = np.hstack([piece.status for piece in examined])
@@ -151,11 +142,16 @@ class NoiseModel(ErrorModel):
             for name, part in piece.described.items():
                 described.setdefault(name, np.full((*part.shape[:-1], cells), np.nan))[..., piece.kept] = part
         extra = np.nan_to_num(1 / described["dof"]) if "dof" in described else np.zeros(shape)
+        profile = Profile.among(described)
+        profiled = np.zeros(shape, bool) if profile is None else profile.given
         parts: dict[str, Floats] = {}
         for found in (found for piece in examined for found in piece.kinds):
-            prior = priors.get(found.monthly) if priors else None
-            family = found.cells * (prior.shapes.shape[1] if prior else 1) // cells
-            for name, part in self._errors(found, prior, family, extra[found.estimands, found.cells]).items():
+            prior = priors.get((found.kind, found.monthly)) if priors else None
+            family, at = (
+                found.cells * (len(prior.shapes) if prior else 1) // cells,
+                (found.estimands, found.cells),
+            )
+            for name, part in self._errors(found, prior, family, extra[at], profiled[at]).items():
                 count = len(part) if found.estimands == slice(None) else shape[0]
                 if part.shape[:2] == (count, cells):
                     parts[name] = part
@@ -170,7 +166,6 @@ class NoiseModel(ErrorModel):
         status[(status == Status.OK) & ~(parts["std_error"] > 0)] = Status.NO_VARIATION
         usable = status == Status.OK
         parts["loadings" if "loadings" in parts else "curves"][~usable] = 0.0
-        profile = Profile.among(described)
         if profile is not None:
             parts["skew"][profile.holds_skewness] = 0.0
         if profile is not None and self.estimator.scales_horizontally:
@@ -193,18 +188,28 @@ class NoiseModel(ErrorModel):
             else errors
         )
 
-    def _errors(self, found: Residuals, prior: Prior | None, family: Ints, extra: Floats) -> Fields:
+    def _errors(
+        self, found: Residuals, prior: Prior | None, family: Ints, extra: Floats, profiled: Bools
+    ) -> Fields:
         """Arrays that start with the axes (estimands or components, cells), for one kind of residual.
 
         ``extra`` holds the inverse degrees of freedom that the statistic itself reports.
         """
         innovations, (p, k) = found.innovations, found.innovations.curves.shape[:2]
         own_skewness, typical_skewness = innovations.skewness
-        plausible, independent = None, np.ones(k)
+        ratio, of_ratio = innovations.variance_ratio, innovations.inverse_dof
+        independent, sharing, coherence = np.ones(k), np.ones(k), np.zeros(k)
         if prior:
-            kind = found.kind % len(prior.shapes)
-            plausible, typical_skewness = prior.shapes[kind], prior.skewness[kind, family]
-            independent = prior.independent[kind, family]
+            typical_skewness, coherence = prior.skewness[family], prior.coherence[family]
+            independent, sharing = prior.independent[family], prior.sharing[family]
+            ratios = RatioPrior(*(part[:, family] for part in prior.ratios))
+            if found.rotation is not None:
+                # Each cell has directions of its own, which can only be drawn to 1. Where the user chose the
+                # estimands' basis, their ratios are left alone, so that the draws do not depend on it.
+                ratios = RatioPrior(np.zeros(k), ratios.variance[0] + ratios.mean[0] ** 2)
+                profiled = np.asarray(profiled.any(axis=0)) | (len(profiled) > self.estimator.nuisance + 1)
+            # A profile's factor is relative to the cell's own sandwich error, in which the ratio must cancel.
+            ratio, of_ratio = ratios.shrunk(ratio, of_ratio, np.where(profiled, 1.0, independent))
         # A sample that missed the long tail looks less skewed than it is, and is the one that errs most.
         common = SKEW_ALLOWANCE * typical_skewness
         skewness = np.where(np.abs(own_skewness) > np.abs(common), own_skewness, common)
@@ -213,11 +218,11 @@ class NoiseModel(ErrorModel):
         correlation = None if found.loadings is None else np.empty((k, p, p))
         for periodogram in found.periodograms:
             at = periodogram.cells
-            if plausible is None:
-                shapes = self.shapes(found.monthly).prior(periodogram.length)
+            if prior:
+                shapes = prior.shapes[family[at] if len(prior.shapes) > 1 else 0]
             else:
-                shapes = plausible[family[at] if len(plausible) > 1 else 0]
-            scale[:, at], inverse_dof[:, at] = posterior_errors(periodogram, shapes, independent[at])
+                shapes = self.shapes(found.monthly).priors(periodogram.length).lone
+            scale[:, at], inverse_dof[:, at] = posterior_errors(periodogram, shapes, sharing[at])
             if found.slow is not None or correlation is not None:
                 spectrum, noise_share = posterior_spectra(periodogram, shapes)
             if found.slow is not None:
@@ -228,10 +233,11 @@ class NoiseModel(ErrorModel):
                 correlation[at] = joint.correlations(periodogram, spectrum)
 
         parts = {"curves": innovations.curves, "skew": innovations.weight_skewness * skewness}
-        ratio, of_ratio = innovations.variance_ratio, innovations.inverse_dof
         if found.slow is not None:
             parts["common"] = 1 / independent[None]
-            parts["coherent"] = joint.coherent_curves(innovations.curves, *found.slow, shares, correlation)
+            parts["coherent"] = joint.coherent_curves(
+                innovations.curves, *found.slow, shares, coherence, correlation
+            )
         if found.loadings is not None and correlation is not None:
             scale, inverse_dof = np.nan_to_num([scale, inverse_dof])
             parts["common_inverse_dof"] = (inverse_dof.sum(axis=0) / (scale > 0).sum(axis=0).clip(1))[None]

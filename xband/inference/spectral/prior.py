@@ -1,66 +1,76 @@
 """The posterior over spectra, and the prior that a family's cells share, by empirical Bayes."""
 
 import functools
+from collections.abc import Callable, Iterable
 from typing import NamedTuple
 
 import numpy as np
+import scipy
 
 from xband.core import Block, Floats, Ints, Status
 from xband.inference.screening import Extent
-from xband.inference.spectral.periodogram import COMPARED_COSINES, Periodogram
+from xband.inference.spectral.joint import BANDWIDTHS, unit
+from xband.inference.spectral.periodogram import Periodogram
 from xband.inference.spectral.residuals import Examined
-from xband.inference.spectral.shapes import Shapes
+from xband.inference.spectral.shapes import Shapes, Weights
 from xband.numerics.threads import slices, thread_map
 
-ALIKE = 0.95  # prior share of a family's cells that have the family's own shape
+# asv_bench/studies/noise scores these on real families, and the coverage study on simulated ones.
+DIFFERING = 0.5  # the prior share of a large family's cells that lack the family's own shape
 SWEEPS = 15
-MOST_SHARING = 100  # more narrows real maps, but then a map of long memory covers too little
+FEW = 30  # fewer cells than this are seldom a map, and cannot rule out a rare kind of noise among them
+MOST_SHARING = 40  # more narrows real maps, but then a map of long memory covers too little
 BENT = slice(3, 5)  # the first bands that the fit of a line leaves, where a bend shows most
 
 
 def independent_cells(slowest: Floats) -> Floats:
     """How many independent cells each family of (families, members, cosines) is worth; unused rows are 0."""
-    norms = np.linalg.norm(slowest, axis=-1, keepdims=True)
-    unit = slowest / np.where(norms > 0, norms, 1.0)
-    cells = np.maximum(np.count_nonzero(norms, axis=(1, 2)), 1)
-    cosines = np.maximum(unit.any(axis=1).sum(axis=-1), 2)
-    squares = np.square(unit.transpose(0, 2, 1) @ unit).sum(axis=(1, 2))
+    vectors = unit(slowest)
+    cells = np.maximum(np.count_nonzero(vectors.any(axis=2), axis=1), 1)
+    cosines = np.maximum(np.count_nonzero(vectors.any(axis=1), axis=1), 2)
+    squares = np.square(vectors.mT @ vectors).sum(axis=(1, 2))
     by_chance = 1 / cosines
     overlap = (squares - cells**2 * by_chance) / (1 - by_chance)
     return cells**2 / np.clip(overlap, cells, cells**2)
 
 
-def family_prior(likelihood: Floats, independent: Floats, base: Floats, typical_prior: Floats) -> Floats:
+def family_prior(likelihood: Floats, independent: Floats, weights: Weights) -> Floats:
     """(families, shapes) from (families, members, shapes) likelihoods, which are zero for unused members.
 
-    Empirical Bayes: start from the posterior of one shape for all cells, under ``typical_prior``, and let
-    expectation-maximisation find those that differ. The likelihood is tempered to the number of a cell's
-    independent companions, and there are no more sweeps than companions, since each adds about one cell's
-    evidence.
+    Empirical Bayes: start from the posterior of one shape for all cells, and let expectation-maximisation
+    find those that differ. The likelihood is tempered to the number of a cell's independent companions, and
+    there are no more sweeps than companions, since each adds about one cell's evidence.
     """
     companions = (independent - 1)[:, None]
     used = np.asarray(likelihood.any(axis=-1))
-    share = used / np.maximum(used.sum(axis=1, keepdims=True), 1)
+    members = np.maximum(used.sum(axis=1, keepdims=True), 1)
+    share = used / members
     logarithms = np.log(likelihood, out=np.zeros(likelihood.shape), where=used[..., None])
     typical = (share[:, None, :] @ logarithms)[:, 0]
-    alike = typical_prior * np.exp(companions * (typical - typical.max(axis=1, keepdims=True)))
-    start = ALIKE * alike / alike.sum(axis=1, keepdims=True) + (1 - ALIKE) * base
+    best = typical.max(axis=1, keepdims=True)
+    alike = weights.shared + (weights.lone - weights.shared) / members
+    alike *= np.exp(companions * (typical - best))
+    one_shape = alike.sum(axis=1, keepdims=True)
+    differing = DIFFERING * companions / (companions + 1)
+    start = (1 - differing) * alike / one_shape + differing * weights.differing
     prior = start.copy()
     for sweep in range(min(SWEEPS, int(np.ceil(companions.max())))):
         evidence = (likelihood @ prior[:, :, None])[..., 0] + ~used
         mean_posterior = prior * ((share / evidence)[:, None, :] @ likelihood)[:, 0]
         updated = (companions * mean_posterior + start) / (companions + 1)
         prior += np.clip(companions - sweep, 0, 1) * (updated - prior)
-    return prior
+    # A few series that no one shape fits, such as the global means of several models, each keep the prior of
+    # a lone series, by the Bayes factor for that.
+    apart = np.vecdot(share, np.log((likelihood @ weights.lone[:, :, None])[..., 0] + ~used))[:, None]
+    unrelated = scipy.special.expit(companions * (apart - best) - np.log(one_shape))
+    unrelated *= companions / (companions + 1) / (1 + (members / FEW) ** 4)
+    return prior + unrelated * (weights.lone - prior)
 
 
-def posterior_errors(periodogram: Periodogram, prior: Floats, independent: Floats) -> tuple[Floats, Floats]:
+def posterior_errors(periodogram: Periodogram, prior: Floats, sharing: Floats) -> tuple[Floats, Floats]:
     """The (e, k) scale and inverse degrees of freedom of the t distribution that stands for the posterior."""
     from xband.numerics.mixtures import match_mixtures
 
-    # A family pays once for what it does not know about its shape. Cells whose variances go together still
-    # have extremes of their own, so many more errors than ``independent`` cells share that payment.
-    sharing = np.minimum(independent**3, MOST_SHARING)
     slow_variance, inverse_dof = match_mixtures(
         periodogram.likelihood,
         np.atleast_2d(prior),
@@ -86,66 +96,106 @@ def posterior_spectra(periodogram: Periodogram, prior: Floats) -> tuple[Floats, 
     return np.hstack([noise, periodogram.fast_power]), share
 
 
-class Prior(NamedTuple):
-    """For each of the r kinds of residual. Where there is one, it serves all estimands."""
+class RatioPrior(NamedTuple):
+    """How the logarithms of the variance ratios are spread over a family's cells."""
 
-    shapes: Floats  # (r, families, shapes)
-    skewness: Floats  # (r, families)
-    independent: Floats  # (r, families) effective numbers of cells
+    mean: Floats
+    variance: Floats  # beyond what sampling explains; NaN if nothing is known
+
+    @classmethod
+    def of(cls, ratio: Floats, inverse_dof: Floats, independent: Floats) -> "RatioPrior":
+        """From (families, members, e) arrays, in which unused members have no positive ratio."""
+        ratio, inverse_dof = (np.ascontiguousarray(np.moveaxis(own, 2, 0)) for own in (ratio, inverse_dof))
+        used = ratio > 0
+
+        def average(values: Floats) -> Floats:
+            return np.where(used, values, 0.0).sum(axis=2) / used.sum(axis=2)
+
+        logs, sampling = np.log(ratio), 2 * average(inverse_dof) * (1 - 1 / independent)
+        variance = average((logs - average(logs)[..., None]) ** 2) - sampling
+        return cls(np.log(average(ratio)), np.maximum(variance, 0))
+
+    def shrunk(self, ratio: Floats, inverse_dof: Floats, independent: Floats) -> tuple[Floats, Floats]:
+        """The empirical Bayes estimates of the ratios, and their inverse degrees of freedom.
+
+        A ratio that is over two standard errors too high is believed, so a large family cannot hide it.
+        """
+        excess, sampling = np.log(ratio) - self.mean, 2 * inverse_dof
+        variance = np.maximum(self.variance, np.maximum(excess, 0) ** 2 - 4 * sampling)
+        pooled = sampling / (variance + sampling) * (1 - 1 / independent)
+        known = (pooled > 0) & (ratio > 0)
+        return (
+            np.where(known, ratio * np.exp(-pooled * excess), ratio),
+            np.where(known, inverse_dof * (1 - pooled), inverse_dof),
+        )
+
+
+class Prior(NamedTuple):
+    """What the cells of each family say about one kind of residual. Arrays are (families,) unless noted."""
+
+    shapes: Floats  # (families, shapes)
+    independent: Floats  # the effective number of cells
+    sharing: Floats  # how many errors share what the family does not know about its shape
+    skewness: Floats
+    coherence: Floats  # the mean correlation of two cells' slowest cosines, if that is positive
+    ratios: RatioPrior  # (e, families)
 
 
 class Evidence(NamedTuple):
-    """What some cells say about one kind of residual."""
+    """What some cells say about one kind of residual. Arrays start with the cells."""
 
-    kind: int
-    monthly: bool
     cells: Ints
-    length: int
+    length: Ints
     likelihood: Floats
     slowest: Floats
     skewness: Floats
+    ratio: Floats
+    ratio_inverse_dof: Floats
 
 
-def evidence_of(examined: Examined) -> list[Evidence]:
-    return [
-        Evidence(
-            found.kind,
-            found.monthly,
-            found.cells[own.cells],
-            own.length,
-            own.likelihood,
-            own.slowest,
-            found.innovations.skewness[1, own.cells],
-        )
-        for found in examined.kinds
-        for own in found.periodograms
-    ]
+Priors = dict[tuple[int, bool], Prior]  # by the kind of residual, and whether the cells are monthly
 
 
-def learn_prior(found: list[Evidence], chosen: Ints, shapes: Shapes, estimands: int) -> Prior:
+def learn_priors(examined: Iterable[Examined], chosen: Ints, shapes: Callable[[bool], Shapes]) -> Priors:
     """From the evidence of the (families, members) ``chosen`` cells. That of other cells is ignored."""
+    evidence: dict[tuple[int, bool], list[Evidence]] = {}
+    for found in (found for piece in examined for found in piece.kinds):
+        ratio, inverse_dof, *_, skewness = found.innovations
+        for own in found.periodograms:
+            at, lengths = own.cells, np.full(len(own.cells), own.length)
+            rest = skewness[1, at], ratio.T[at], inverse_dof.T[at]
+            part = Evidence(found.cells[at], lengths, own.likelihood, own.slowest, *rest)
+            evidence.setdefault((found.kind, found.monthly), []).append(part)
+    return {key: _prior(_by_family(parts, chosen), shapes(key[1])) for key, parts in evidence.items()}
+
+
+def _by_family(parts: list[Evidence], chosen: Ints) -> Evidence:
+    """With arrays that start with the axes of ``chosen``, and are zero where it names none of these cells."""
     taken = np.flatnonzero(chosen >= 0)
-    size, of_families = (
-        (estimands if any(part.kind for part in found) else 1, len(chosen)),
-        shapes.family_weights,
+    joined = [np.zeros((chosen.size, *array.shape[1:])) for array in parts[0]]
+    for part in parts:
+        _, own, places = np.intersect1d(part.cells, chosen.flat[taken], True, return_indices=True)
+        for whole, array in zip(joined, part, strict=True):
+            whole[taken[places]] = array[own]
+    return Evidence(*(whole.reshape(*chosen.shape, *whole.shape[1:]) for whole in joined))  # type: ignore[arg-type]
+
+
+def _prior(found: Evidence, shapes: Shapes) -> Prior:
+    found.likelihood[np.isnan(found.likelihood[..., 0])] = 0.0
+    members = np.maximum(np.count_nonzero(found.likelihood[..., 0], axis=1), 1)
+    weights = shapes.priors(np.maximum(found.length.sum(axis=1) / members, 1))
+    independent = independent_cells(found.slowest)
+    total = unit(found.slowest[..., : max(BANDWIDTHS)]).sum(axis=1)
+    coherence = (np.vecdot(total, total) / members - 1) / np.maximum(members - 1, 1)
+    return Prior(
+        family_prior(found.likelihood, independent, weights),
+        independent,
+        # Cells whose variances go together still have extremes of their own.
+        np.minimum(independent**2, np.minimum(members, MOST_SHARING)),
+        found.skewness.sum(axis=1) / members,
+        np.maximum(coherence, 0),
+        RatioPrior.of(found.ratio, found.ratio_inverse_dof, independent),
     )
-    prior = Prior(np.tile(of_families, (*size, 1)), np.zeros(size), np.ones(size))
-    for kind in {part.kind for part in found}:
-        likelihood, slowest = (np.zeros((*chosen.shape, n)) for n in (len(of_families), COMPARED_COSINES))
-        skewness, lengths = np.zeros((2, *chosen.shape))
-        for part in (part for part in found if part.kind == kind):
-            _, own, places = np.intersect1d(part.cells, chosen.flat[taken], True, return_indices=True)
-            at = np.unravel_index(taken[places], chosen.shape)
-            likelihood[at], slowest[at] = part.likelihood[own], part.slowest[own]
-            skewness[at], lengths[at] = part.skewness[own], part.length
-        likelihood[np.isnan(likelihood)] = 0.0
-        members = np.maximum(likelihood.any(axis=-1).sum(axis=1), 1)
-        lone = shapes.prior(np.maximum(lengths.sum(axis=1) / members, 1))
-        typical = of_families + (lone - of_families) / members[:, None]
-        prior.independent[kind] = independent_cells(slowest)
-        prior.shapes[kind] = family_prior(likelihood, prior.independent[kind], lone, typical)
-        prior.skewness[kind] = skewness.sum(axis=1) / members
-    return prior
 
 
 LEARNING_CELLS = 512

@@ -1,17 +1,13 @@
 """The prior over spectra: a dictionary of shapes with weights, fitted by asv_bench/studies/noise/fit.py."""
 
 import functools
-import itertools
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from importlib import resources
 from typing import NamedTuple
 
 import numpy as np
 
 from xband.core import Floats, Ints
-
-ADDED_SHARE = 0.005  # of a lone series' prior, for each set of shapes that is added to the fitted ones
-ARMA_SHARE = 0.05  # of a family's prior
 
 
 class Parameters(NamedTuple):
@@ -46,69 +42,42 @@ def cosine_variances(pole: Floats, cosines: Ints, length: int) -> Floats:
     return (1 - pole**2) / gap - np.where(cosines > 0, 4, 2) / length * edge
 
 
+class Weights(NamedTuple):
+    """Three priors over the shapes, each (..., shapes)."""
+
+    lone: Floats  # of one series, which must guard against the worst source of noise
+    shared: Floats  # of the shape that most cells of a family have; their number tells the source
+    differing: Floats  # of a cell that differs from its family, as the regions of a real map do
+
+
 @dataclass(frozen=True, eq=False)
 class Shapes:
     parameters: Parameters
     lengths: Floats  # (knots,) of records, between which the weights are interpolated
-    weights: Floats  # (knots, shapes) for a lone series, which must guard against the worst source of noise
-    family_weights: Floats  # (shapes,) for a family, whose cells tell their source
+    weights: Weights  # (knots, shapes)
     echo: Floats | float = 0.0  # the coefficient of an autoregression at one lag, which is ...
     echo_lag: Floats | float = 0.0  # ... this many steps
 
     @classmethod
     def parse(cls, text: str) -> "Shapes":
-        """From CSV, with a row for each shape: its parameters, its weight at each length, and in a family."""
+        """From CSV, with a row for each shape: its parameters, its echo, and its weights at each length."""
         names, *rows = (line.split(",") for line in text.splitlines() if not line.startswith("#"))
         columns, count = np.array(rows, float).T, len(Parameters._fields)
-        return cls(
-            Parameters(*columns[:count]),
-            np.array(names[count:-1], float),
-            columns[count:-1],
-            columns[-1] / columns[-1].sum(),
-        )
+        lengths = [float(name.removeprefix("lone_")) for name in names if name.startswith("lone_")]
+        weights = Weights(*np.split(columns[count + 2 :], len(Weights._fields)))
+        return cls(Parameters(*columns[:count]), np.array(lengths), weights, *columns[count : count + 2])
 
-    def _with(
-        self, share: float, echo: Floats | float = 0, lag: Floats | float = 0, **given: Floats
-    ) -> "Shapes":
-        """And further shapes, which have this share in a family. Parts that are not given are absent."""
-        count, before = len(given["fast"]), np.zeros(len(self.family_weights))
-        absent = Parameters(0, 0, 1, 0, 1, 0, 1, 0, 1, 1e6, 0, 0, 0)  # type: ignore[arg-type]
-        added = np.broadcast_arrays(*absent._replace(**given))
-        return replace(
-            self,
-            parameters=Parameters(*np.hstack([self.parameters, added])),
-            weights=np.pad(self.weights, [(0, 0), (0, count)], constant_values=ADDED_SHARE / count),
-            family_weights=np.append((1 - share) * self.family_weights, np.full(count, share / count)),
-            echo=np.append(self.echo + before, echo + np.zeros(count)),
-            echo_lag=np.append(self.echo_lag + before, lag + np.zeros(count)),
-        )
-
-    def with_echoes(self) -> "Shapes":
-        """And AR(1) noise that echoes after 7 or 12 steps. One record seldom shows it, but a family does."""
-        lag, echo, memory = np.array(
-            list(itertools.product((7, 12), (0.2, 0.35, 0.5, 0.7), (0.05, 0.8, 2)))
-        ).T
-        return self._with(ADDED_SHARE, echo, lag, fast=lag**0, fast_memory=memory)
-
-    def with_arma(self) -> "Shapes":
-        """And AR(1) plus white noise, on a Fibonacci lattice.
-
-        A large family takes the shape that best fits its many fast cosines. Without a near one, that may be a
-        shape with a slow part that the data lack.
-        """
-        place = np.arange(55) + 0.5
-        fast, memory = 0.3 * 20 ** (place * (5**0.5 - 1) / 2 % 1), 0.7 * 8.5 ** (place / 55)
-        return self._with(ARMA_SHARE, white=place**0, fast=fast, fast_memory=memory)
+    def __len__(self) -> int:
+        return len(self.parameters.white)
 
     def shares(self, length: Floats | int) -> Floats:
         """(..., knots): how much each row of the weights counts for records of these lengths."""
         knots = np.log(self.lengths)
         return np.stack([np.interp(np.log(length), knots, row) for row in np.eye(len(knots))], axis=-1)
 
-    def prior(self, length: Floats | int) -> Floats:
-        """(..., shapes) for lone series."""
-        weights = self.shares(length) @ self.weights
-        return weights / weights.sum(axis=-1, keepdims=True)
+    def priors(self, length: Floats | int) -> Weights:
+        shares = self.shares(length)
+        return Weights(*(shares @ (own / own.sum(axis=1, keepdims=True)) for own in self.weights))
 
     def spectra(self, cosines: Ints, length: int) -> Floats:
         """(cosines, shapes) variances. A record longer than the last knot has that one's, on slower time."""
@@ -142,4 +111,4 @@ class Shapes:
 def fitted_shapes(monthly: bool) -> Shapes:
     """Monthly stamps have their own, since the climate's oscillations have periods of years."""
     table = resources.files(__package__) / ("monthly_prior.csv" if monthly else "prior.csv")
-    return Shapes.parse(table.read_text()).with_echoes().with_arma()
+    return Shapes.parse(table.read_text())
