@@ -76,7 +76,10 @@ def test_scale_shift_and_single_precision(statistic):
 @pytest.mark.parametrize("dtype", [bool, np.int16, np.uint8])
 def test_whole_numbers_give_the_result_of_floats(dtype):
     data = cells(np.abs(noise()).round().astype(dtype))
-    assert_same(xb.bands(data, seed=0), xb.bands(data.astype(float), seed=0))
+    whole, floats = xb.bands(data, seed=0), xb.bands(data.astype(float), seed=0)
+    # Only an unsigned type shows that zero is impossible, so its p-values may be smaller.
+    assert_same(*(band.drop_vars(["p_value", "p_adjusted"]) for band in (whole, floats)))
+    assert (whole.p_value <= floats.p_value).all()
 
 
 def test_packing_does_not_reach_the_result(tmp_path):

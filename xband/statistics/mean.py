@@ -192,12 +192,11 @@ class EventMeansFit(MeansFit):
             np.copyto(values, events.at_roots(down, estimate, up), where=has_events)
 
         # Values that share a sign may not have to: sparse differences of counts often do by chance. Unless
-        # their type rules that out, a limit reaches the bound wherever a test of either sign would.
+        # their type rules that out, a limit reaches zero wherever a test of either sign would.
         signs = np.where(amounts, [np.sum(~np.isnan(y[rows]), axis=0) for rows in self._groups()], 0)
         reach = events.sign_root(signs + found.number.sum(axis=0))
         reach = np.where(amounts, np.fmax(reach, estimate / error), reach)
-        in_doubt = (amounts | (on_bound & has_events)) & (not support.unsigned)
-        ends = np.where([in_doubt & (rises | amounts), in_doubt & ~(rises | amounts)], reach, np.inf)
+        in_doubt = (amounts | (on_bound & has_events & rises)) & (not support.unsigned)
 
         share = np.where(has_events & (error > 0), events.model_share(1 / np.maximum(found.number, 1)), 0.0)
         given = has_events | amounts | (is_bounded & (own.least < own.greatest))
@@ -206,7 +205,7 @@ class EventMeansFit(MeansFit):
             values,
             floor=np.sqrt(share),
             bounds=(np.where(is_bounded | amounts, 0.0, -np.inf), np.where(is_bounded, top, np.inf)),
-            ends=(-ends[0], ends[1]),
+            ends=(np.where(in_doubt, -reach, -np.inf), np.inf),
             is_scale=~has_events,
         )
         return replace(linear, profile=profile, model_share=share)

@@ -118,11 +118,8 @@ class EstimatorBands(MultiplierBands):
         curves = self._curves(linear, screened)
         profile = linear.profile and linear.profile.with_table(screened.scatter(linear.profile.table))
         if profile is not None and linear.model_share is not None:
-            share, ratio = screened.scatter(linear.model_share), np.square(std_error / profile.std_error)
-            if self.clusters is None:
-                ratio, dof = share + (1 - share) * ratio, dof / (1 - share) ** 2
-            else:
-                ratio = _with_unseen_bursts(ratio, design_effect, MODEL_EVENTS * (1 / share - 1))
+            share = screened.scatter(linear.model_share)
+            ratio, dof = self._with_model(np.square(std_error / profile.std_error), dof, share, design_effect)
             std_error = np.where(share > 0, profile.std_error * np.sqrt(ratio), std_error)
         if profile is not None and profile.is_of_ranks and self.clusters is None:
             std_error, dof = profile.std_error, np.full(shape, np.inf)
@@ -140,6 +137,22 @@ class EstimatorBands(MultiplierBands):
             profile=profile,
             details=screened.details(),
         )
+
+    def _with_model(
+        self, ratio: Floats, dof: Floats, share: Floats, working: Floats
+    ) -> tuple[Floats, Floats]:
+        """The variance over a profile's own, and its degrees of freedom, if a model has a ``share`` in that.
+
+        On independent rows the model's part is certain. In clusters, events come in bursts about as large as
+        the ratio, and a sample that lacks the large ones understates both the estimate and its variance. So
+        few bursts raise the ratio towards the ``working`` design effect.
+        """
+        if self.clusters is None:
+            return share + (1 - share) * ratio, dof / (1 - share) ** 2
+        size = np.maximum(ratio, 1.0)
+        bursts = MODEL_EVENTS * (1 / share - 1) / size
+        shortfall = np.maximum(np.minimum(working, LARGEST_BURST * size) - ratio, 0)
+        return ratio + shortfall * UNSEEN_BURSTS / (bursts + UNSEEN_BURSTS), dof
 
     def _curves(self, linear: Influence, screened: screening.Screened) -> Curves:
         def influence(rows: slice, columns: slice) -> Floats:
@@ -200,17 +213,6 @@ def _score(
     }
     status = np.select(list(conditions.values()), list(conditions))
     return std_error, dof, skewness.chance_skewness(variances), variances.sum(axis=0) / of_rows, status
-
-
-def _with_unseen_bursts(design_effect: Floats, working: Floats, events: Floats) -> Floats:
-    """The design effect of clusters with few events, raised towards that of the working correlation.
-
-    Events come in bursts about as large as the design effect. A sample that lacks the large ones understates
-    both the estimate and its variance.
-    """
-    size = np.maximum(design_effect, 1.0)
-    bursts, working = events / size, np.minimum(working, LARGEST_BURST * size)
-    return design_effect + np.maximum(working - design_effect, 0) * UNSEEN_BURSTS / (bursts + UNSEEN_BURSTS)
 
 
 def places_among_gaps(slots: Ints, rows_per_stamp: int) -> Ints | None:
