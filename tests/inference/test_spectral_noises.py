@@ -209,11 +209,12 @@ def test_a_few_unlike_series_keep_the_caution_of_lone_ones():
 
 
 def test_a_map_pools_its_variance_ratios_but_hides_no_cell_that_differs():
-    values, ramp = autoregressive(0, 1, 40, 20, 300), np.arange(40) - 19.5
+    values, ramp = autoregressive(0, 1, 40, 60, 300), np.arange(40) - 19.5
     values[..., 0] *= (sizes := np.where(abs(ramp) > 14, 1, 0.1))[:, None]
     band = xb.bands(labelled(values), "trend", over="cell", replicates=100, seed=0)
     assert band.dof.median() > 22  # a cell that paid for its own ratio would have at most 21
-    assert band.std_error[:, 0].median() > 0.85 * np.linalg.norm(ramp * sizes) / (ramp @ ramp)
+    # The fit takes two of its twelve noisy rows, which leaves 0.88. The family's ratio would give 0.65.
+    assert band.std_error[:, 0].median() > 0.8 * np.linalg.norm(ramp * sizes) / (ramp @ ramp)
 
 
 def test_errors_that_share_a_scale_have_the_maximum_of_a_multivariate_t():

@@ -5,7 +5,6 @@ from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
-import scipy
 
 from xband.core import Bools, Fields, Floats, Ints, Profile
 from xband.inference.errors import Errors, shared_normals
@@ -23,7 +22,7 @@ SYMMETRIC = 0.05  # limits whose middle is within this share of their distance f
 BANDWIDTHS = (4, 8, 0)
 # The slow noise that all cells share is one series, whose variance a few cosines leave open. So the second
 # kind adds this multiple of it, to reach the upper 95% limit of a variance with 4 degrees of freedom.
-COMMON_EXCESS = 4 / scipy.special.chdtri(4, 0.975) - 1
+COMMON_EXCESS = 4 / 0.4844 - 1
 BEND_POWER = 12  # noise reaches this ratio of one cosine's power to that of seven others once in a hundred
 SLOW_BEYOND_FIT = 8  # cosines of the weights that count as slow, beyond those that the fit takes
 

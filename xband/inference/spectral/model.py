@@ -143,7 +143,9 @@ class NoiseModel(ErrorModel):
                 described.setdefault(name, np.full((*part.shape[:-1], cells), np.nan))[..., piece.kept] = part
         extra = np.nan_to_num(1 / described["dof"]) if "dof" in described else np.zeros(shape)
         profile = Profile.among(described)
-        profiled = np.zeros(shape, bool) if profile is None else profile.given
+        # A profile's factor is relative to the cell's own sandwich error, in which the variance ratio must
+        # cancel. And residuals that were scaled by a noisy factor have a ratio of 1 by construction.
+        own_ratio = (extra > 0) | (profile is not None and profile.given)
         parts: dict[str, Floats] = {}
         for found in (found for piece in examined for found in piece.kinds):
             prior = priors.get((found.kind, found.monthly)) if priors else None
@@ -151,7 +153,7 @@ class NoiseModel(ErrorModel):
                 found.cells * (len(prior.shapes) if prior else 1) // cells,
                 (found.estimands, found.cells),
             )
-            for name, part in self._errors(found, prior, family, extra[at], profiled[at]).items():
+            for name, part in self._errors(found, prior, family, extra[at], own_ratio[at]).items():
                 count = len(part) if found.estimands == slice(None) else shape[0]
                 if part.shape[:2] == (count, cells):
                     parts[name] = part
@@ -189,11 +191,12 @@ class NoiseModel(ErrorModel):
         )
 
     def _errors(
-        self, found: Residuals, prior: Prior | None, family: Ints, extra: Floats, profiled: Bools
+        self, found: Residuals, prior: Prior | None, family: Ints, extra: Floats, own_ratio: Bools
     ) -> Fields:
         """Arrays that start with the axes (estimands or components, cells), for one kind of residual.
 
-        ``extra`` holds the inverse degrees of freedom that the statistic itself reports.
+        ``extra`` holds the inverse degrees of freedom that the statistic itself reports. Members with their
+        ``own_ratio`` do not pool it with the family's.
         """
         innovations, (p, k) = found.innovations, found.innovations.curves.shape[:2]
         own_skewness, typical_skewness = innovations.skewness
@@ -207,9 +210,9 @@ class NoiseModel(ErrorModel):
                 # Each cell has directions of its own, which can only be drawn to 1. Where the user chose the
                 # estimands' basis, their ratios are left alone, so that the draws do not depend on it.
                 ratios = RatioPrior(np.zeros(k), ratios.variance[0] + ratios.mean[0] ** 2)
-                profiled = np.asarray(profiled.any(axis=0)) | (len(profiled) > self.estimator.nuisance + 1)
-            # A profile's factor is relative to the cell's own sandwich error, in which the ratio must cancel.
-            ratio, of_ratio = ratios.shrunk(ratio, of_ratio, np.where(profiled, 1.0, independent))
+                own_ratio = np.asarray(own_ratio.any(axis=0)) | (len(own_ratio) > self.estimator.nuisance + 1)
+            companions = np.where(own_ratio, 1.0, independent)
+            ratio, of_ratio = ratios.shrunk(ratio, of_ratio, companions, innovations.rows)
         # A sample that missed the long tail looks less skewed than it is, and is the one that errs most.
         common = SKEW_ALLOWANCE * typical_skewness
         skewness = np.where(np.abs(own_skewness) > np.abs(common), own_skewness, common)

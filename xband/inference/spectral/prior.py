@@ -115,7 +115,9 @@ class RatioPrior(NamedTuple):
         variance = average((logs - average(logs)[..., None]) ** 2) - sampling
         return cls(np.log(average(ratio)), np.maximum(variance, 0))
 
-    def shrunk(self, ratio: Floats, inverse_dof: Floats, independent: Floats) -> tuple[Floats, Floats]:
+    def shrunk(
+        self, ratio: Floats, inverse_dof: Floats, independent: Floats, rows: Ints
+    ) -> tuple[Floats, Floats]:
         """The empirical Bayes estimates of the ratios, and their inverse degrees of freedom.
 
         A ratio that is over two standard errors too high is believed, so a large family cannot hide it.
@@ -124,10 +126,11 @@ class RatioPrior(NamedTuple):
         variance = np.maximum(self.variance, np.maximum(excess, 0) ** 2 - 4 * sampling)
         pooled = sampling / (variance + sampling) * (1 - 1 / independent)
         known = (pooled > 0) & (ratio > 0)
-        return (
-            np.where(known, ratio * np.exp(-pooled * excess), ratio),
-            np.where(known, inverse_dof * (1 - pooled), inverse_dof),
-        )
+        ratio = np.where(known, ratio * np.exp(-pooled * excess), ratio)
+        # A known ratio still multiplies the cell's own variance, which a few noisy rows may carry: these are
+        # Satterthwaite's degrees of freedom for that.
+        carried = np.minimum(np.square((ratio - 1) / rows) / inverse_dof, inverse_dof)
+        return ratio, np.where(known, inverse_dof + pooled * (carried - inverse_dof), inverse_dof)
 
 
 class Prior(NamedTuple):
@@ -160,7 +163,7 @@ def learn_priors(examined: Iterable[Examined], chosen: Ints, shapes: Callable[[b
     """From the evidence of the (families, members) ``chosen`` cells. That of other cells is ignored."""
     evidence: dict[tuple[int, bool], list[Evidence]] = {}
     for found in (found for piece in examined for found in piece.kinds):
-        ratio, inverse_dof, *_, skewness = found.innovations
+        ratio, inverse_dof, *_, skewness, _ = found.innovations
         for own in found.periodograms:
             at, lengths = own.cells, np.full(len(own.cells), own.length)
             rest = skewness[1, at], ratio.T[at], inverse_dof.T[at]

@@ -60,6 +60,7 @@ class Innovations(NamedTuple):
     weight_skewness: Floats
     curves: Floats  # (e, k, windows) unit vectors, whose inner products are the errors' correlations
     skewness: Floats  # (2, k) of the innovations: without and with their feedback on later variance
+    rows: Ints  # (k,)
 
 
 class SlowCosines(NamedTuple):
@@ -254,7 +255,9 @@ class Reader:
                 joint.without_bend(slowest) if first == 2 and slowest.shape[1] > 1 else slowest,
             )
         ratio, inverse_dof, skew = map(_stacked, zip(*moments, strict=True))
-        innovations = Innovations(ratio, inverse_dof, skew, _stacked(curves), whitened.skewness())
+        innovations = Innovations(
+            ratio, inverse_dof, skew, _stacked(curves), whitened.skewness(), gaps.counts
+        )
         terms = np.broadcast_to(linear.terms, linear.residuals.shape[2])[cells]
         periodograms = [
             periodogram
