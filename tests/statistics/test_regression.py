@@ -8,7 +8,7 @@ from scipy import interpolate, special
 
 import xband as xb
 from tests.statistic_cases import band, bound, counts, series
-from tests.support import assert_same, field
+from tests.support import ar1, assert_covers, assert_same, field
 from xband.terms import design
 
 
@@ -245,3 +245,23 @@ def test_a_design_too_long_to_write_out_gives_the_same_band(family):
     written = band(y, xb.Trend(family=family))
     with xb.set_options(block_bytes=2**16):
         np.testing.assert_allclose(band(y, xb.Trend(family=family)).upper, written.upper, rtol=1e-6)
+
+
+def winter_epidemics(years, cells):
+    """Weekly counts of about 60 in winter and 0.1 in summer, whose size wanders; and their true means."""
+    rng, weeks = np.random.default_rng(0), xr.date_range("2015", periods=52 * years, freq="7D")
+    means = series(np.exp(1 + 3.2 * np.cos(2 * np.pi * weeks.day_of_year.values / 365.25)), weeks)
+    wander = ar1((len(weeks), cells), 0.9, rng)
+    return series(
+        rng.poisson(means.values[:, None] * np.exp(0.8 * wander / wander.std() - 0.32)), weeks
+    ), means
+
+
+def test_the_expected_counts_of_a_seasonal_epidemic_cover_and_stay_near_the_data():
+    (y, means), growth = winter_epidemics(6, 200), xb.Trend(family="poisson")
+    paths = xb.predict(xb.bootstrap(y, growth, replicates=400, seed=0), growth, y.time[-52::4])
+    limits = xb.interval(paths, over=())
+    assert (limits.upper.max("time") / y.max("time")).quantile(0.9) < 3
+    covered = ((limits.lower < means) & (means < limits.upper)).sum("cell")
+    assert_covers(round(covered.mean().item()), 200, 0.93)
+    assert_covers(covered.min(), 200, 0.85)  # at the peak, which six winters alone show

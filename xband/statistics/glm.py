@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from xband import options
 from xband.core import Argument, Estimator, Fit, Floats, Influence, Source
 from xband.families import NAMED
 from xband.families.noise_fit import fit_noise
@@ -74,7 +75,10 @@ class GlmFit(Fit["GeneralisedLinear"]):
     def _cells(self, *, singly: bool = False) -> Iterator[GlmCells]:
         values, design = self.values, self.estimator.design
         usable = True if design.usable is None else design.usable
-        for span in spans(values.shape[2], 1 if singly else self.batch_values // values.shape[1]):
+        most = self.batch_values
+        if self.estimator.fields:  # each cell then holds columns of its own, and a copy
+            most = min(most, options.current().block_bytes // (16 * design.terms))
+        for span in spans(values.shape[2], 1 if singly else most // values.shape[1]):
             at = slice(span.start, span.stop)
             channels = np.ascontiguousarray(values[..., at].transpose(0, 2, 1))
             size, weights = self._sizes_and_weights(channels)

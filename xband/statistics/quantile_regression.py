@@ -67,6 +67,7 @@ class QuantileRegressionFit(GlmFit):
 
         (estimands, terms), cells = self.estimator.contrasts.shape, self.values.shape[2]
         self.held, self.coefficients = np.full((cells, terms), -1), np.empty((cells, terms))
+        self.phi = np.zeros((cells, 1))
         (self.centre, self.spread), estimate = np.empty((2, cells, 1)), np.empty((estimands, cells))
         for own in self._cells():
             centre, spread = _centre_and_spread(
@@ -101,9 +102,6 @@ class QuantileRegressionFit(GlmFit):
             np.ascontiguousarray(contrasts),
             contrasts[..., 0] * centre / spread,
         )
-
-    def details(self) -> Floats:
-        return Fit.details(self)
 
     def reweighted(self, weights: Floats) -> Floats:
         from xband.numerics.least_absolute import fit_quantiles
