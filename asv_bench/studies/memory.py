@@ -17,6 +17,7 @@ import resource
 import sys
 import tempfile
 import time
+import tracemalloc
 from collections.abc import Callable, Iterator
 from concurrent.futures import ProcessPoolExecutor
 from functools import partial
@@ -72,9 +73,23 @@ def of_call(name: str, rows: int, cells: int, spacing: str) -> Figure:
     values[3::11, ::2] = np.nan
     stamps = xr.date_range("1900-01-01", periods=rows, freq=spacing)
     data = xr.DataArray(values, {"time": stamps}, ("time", "cell"))
-    loaded = psutil.Process().memory_info().rss
-    result = CALLS[name](xb, data)
-    return within(peak_bytes() - loaded - result.nbytes, 300e6)
+    loaded, arguments = psutil.Process().memory_info().rss, []
+
+    class Library:
+        """Predictors and labels are input too, so what the call's own arguments take is noted."""
+
+        def __getattr__(self, key: str) -> Any:
+            return getattr(xb, key)
+
+        def bands(self, *args: Any, **kwargs: Any) -> xr.Dataset:
+            arguments.append(tracemalloc.get_traced_memory()[0])
+            tracemalloc.stop()
+            return xb.bands(*args, **kwargs)
+
+    assert xb.bands  # the library is loaded first, so that it is not taken for an argument
+    tracemalloc.start()
+    result = CALLS[name](Library(), data)
+    return within(peak_bytes() - loaded - sum(arguments) - result.nbytes, 300e6)
 
 
 def simulated_archive(gigabytes: float, chunks: tuple[int, int, int]) -> xr.Dataset:

@@ -171,7 +171,6 @@ def _serial_bands(
     panel, layout = source.unpack(estimator.estimands, over)
     supt = supt_for(layout, level, side)
     panel = panel.numbered() if estimator.knows_variance else panel
-    del source.axis  # a cache, of several numbers for each row
     serial = ErrorBands(
         model=model,
         supt=supt,

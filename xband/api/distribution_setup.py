@@ -1,4 +1,4 @@
-"""StepCdf that the distribution functions share: checking arguments, running tasks and labelling bands."""
+"""Steps that the distribution functions share: checking arguments, running tasks and labelling bands."""
 
 import math
 from collections.abc import Callable, Hashable, Mapping, Sequence

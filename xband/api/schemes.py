@@ -84,7 +84,7 @@ class SampleDimension:
     used: int | None = None
     estimated_for: str | None = None  # the kind of blocks, if the length was estimated
 
-    @property
+    @functools.cached_property
     def slots(self) -> Ints:
         return (self.source.axis if self.dim is None else self.source.axis_of(self.dim)).slots
 
@@ -114,10 +114,7 @@ class SampleDimension:
             return {}
         lengths = lengths_of(panel, self.estimator, self.slots, self.estimated_for)
         dim = self.dim or self.source.axis.name
-        attrs = {
-            "long_name": f"block length along {dim} that each series would take alone",
-            "units": "1",
-        }
+        attrs = {"long_name": f"block length along {dim} that each series would take alone", "units": "1"}
         return {name: layout.variable(lengths, attrs=attrs)}
 
 
@@ -240,9 +237,9 @@ def block_length(
     """
     check_kind(kind)
     source = LabelledSource(data, dim, by=by)
-    panel, layout = source.unpack()
-    attrs = {"long_name": f"length of {kind} blocks along {source.axis.name}", "units": "1"}
-    found = lengths_of(panel, None, source.axis.slots, kind)
+    axis, (panel, layout) = source.axis, source.unpack()
+    attrs = {"long_name": f"length of {kind} blocks along {axis.name}", "units": "1"}
+    found = lengths_of(panel, None, axis.slots, kind)
     found = np.minimum(found, 1.0) if source.is_unordered() else found
     lengths = layout.variable(found, attrs=attrs | provenance(kind=kind))
     return layout.dataset({"block_length": lengths})["block_length"].drop_vars("units", errors="ignore")

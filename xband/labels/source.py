@@ -376,6 +376,7 @@ class LabelledSource:
         self, estimands: Estimands | None = None, over: Over = (), *, series_dim: str = "series"
     ) -> tuple[Panel, Layout]:
         """The arrays, and the labels of the result. A Dataset's variables lie on ``series_dim``."""
+        vars(self).pop("axis", None)  # several numbers for each row, which need not wait through the work
         variables = self._analysed()
         first = max(variables.values(), key=lambda variable: variable.ndim)
         stacked = isinstance(self.data, xr.Dataset) and not self._joined
