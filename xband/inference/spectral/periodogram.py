@@ -20,6 +20,8 @@ MISFIT_LEVEL = 0.05  # of the test that no shape describes the modelled cosines
 ROLL_OFF = 0.25  # the last octave of the modelled cosines must then keep this share of the power before it
 COMPARED_COSINES = 32
 LEAST_FOR_A_BEND = 12
+# An octave of lengths without a prime factor above 7, at most 7% apart.
+_SMOOTH = np.array([128, 135, 144, 150, 160, 168, 180, 192, 200, 210, 216, 225, 240, 256])
 
 
 @dataclass(frozen=True, eq=False)
@@ -84,9 +86,11 @@ def banded_shapes(shapes: Shapes, modelled: int, length: int, bends: bool) -> Ba
 
 
 def padded_length(count: Ints) -> Ints:
-    """Rounded up by at most a sixteenth, so that gappy cells fall into few groups of fast transforms."""
+    """Rounded up a little, so that gappy cells fall into few groups, and long ones have fast transforms."""
     step = np.where(count <= 64, 1, 2 ** np.maximum(np.frexp(count)[1] - 5, 0))
-    return -(-count // step) * step
+    fine = 2 ** np.maximum(np.frexp(count)[1] - 8, 0)
+    smooth = _SMOOTH[np.searchsorted(_SMOOTH, count / fine)] * fine
+    return np.where(count > MODELLED, smooth, -(-count // step) * step)
 
 
 class SpectralWindow(NamedTuple):
