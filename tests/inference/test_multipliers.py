@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from scipy import stats
+from scipy import linalg, stats
 
 from xband.inference.multiplier.curves import Curves
 from xband.inference.multiplier.draws import Multipliers
@@ -61,14 +61,26 @@ def test_subset_sums_equal_a_matrix_product(n, k, replicates, chance):
     values.flags.writeable = False
     chosen = bits_of(STREAM, 512 + n, replicates, chance)[:, 512:]
     slabs, keys = [(512, values[:1024]), (1536, values[1024:])], replicate_keys(STREAM.key, 0, replicates)
-    out = subset_sums(slabs, centre, scales, keys, chance)
+    chosen, out = np.vstack([chosen, np.ones(n)]), subset_sums(slabs, centre, scales, keys, chance)
     # The width of the vectors must not change the rounding.
     alone = [(first, read_only(part[:, :1].copy())) for first, part in slabs]
     np.testing.assert_array_equal(subset_sums(alone, centre[:1], scales[:, :1], keys, chance), out[..., :1])
     for sums, terms in zip(
-        out, [(values - centre) * scales[0], ((values - centre) * scales[1]) ** 2], strict=True
+        out[:, 0], [(values - centre) * scales[0], ((values - centre) * scales[1]) ** 2], strict=True
     ):
         np.testing.assert_allclose(sums, chosen @ terms, atol=1e-6 * np.abs(terms).sum(axis=0).max())
+
+
+def test_on_many_rows_each_draw_of_signs_serves_four_uncorrelated_replicates():
+    values = np.random.default_rng(0).exponential(size=(5000, 9)) * np.linspace(1, 3, 5000)[:, None]
+    sampler, centred = Multipliers("rademacher", False, 2402, 1), values - values.mean(axis=0)
+    found = errors(sampler, values)
+    signs = sampler.stream.signs(range(601), 5000)[:, None] * linalg.hadamard(4)[:, np.arange(5000) // 64 % 4]
+    exact = signs.reshape(-1, 5000)[:2402] @ centred / np.linalg.norm(centred, axis=0)
+    np.testing.assert_allclose(found, exact * np.sqrt(4999 / 5000), atol=1e-4)
+    fours = found[:2400].reshape(600, 4, 9).swapaxes(0, 1).reshape(4, -1)
+    np.testing.assert_allclose(np.corrcoef(fours), np.eye(4), atol=0.06)
+    np.testing.assert_allclose(np.corrcoef(abs(fours)), np.eye(4), atol=0.06)
 
 
 @given(st.integers(1, 4), st.integers(1, 150), st.booleans())

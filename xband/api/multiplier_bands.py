@@ -15,7 +15,7 @@ from xband.inference.multiplier.estimators import BandsWithGaps, IndependentErro
 from xband.inference.multiplier.method import MultiplierBands
 from xband.inference.resampling.empirical import Empirical
 from xband.inference.supt import SupT, check_replicates
-from xband.labels.layout import Layout, check_free
+from xband.labels.layout import Layout
 from xband.labels.results import band_dataset
 from xband.labels.source import LabelledSource
 
@@ -87,14 +87,13 @@ def multiplier_dataset(
         "clusters": None if method.clusters is None else method.units,
         **run_attrs(method.supt, 2**method.units if enumerated else method.replicates, method.seed),
     }
-    result = band_dataset(layout, fields, **attrs | described)
+    more = {}
     if method.kind == "auto":
-        check_free(["multipliers"], layout.sizes, layout.coords)
         flags = {
             "long_name": "the multipliers chosen for each family",
             "flag_values": np.arange(len(KINDS), dtype=np.int8),
             "flag_meanings": " ".join(KINDS),
         }
         chosen = layout.field(fields, "multipliers", flags)
-        result["multipliers"] = chosen.isel(dict.fromkeys(layout.over, 0))
-    return result
+        more["multipliers"] = chosen.isel(dict.fromkeys(layout.over, 0))
+    return band_dataset(layout, fields, more=more, **attrs | described)

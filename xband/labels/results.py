@@ -44,9 +44,10 @@ def band_dataset(
     linked: bool = False,
     details: Sequence[str] = (),
     coords: Mapping[Any, Any] | None = None,
+    more: Mapping[str, xr.Variable] | None = None,
     **attrs: Any,
 ) -> xr.Dataset:
-    """Label the fields of ``inference.band``. With ``linked``, the standard error is on a link's scale."""
+    """Label a band's fields, beside any ``more``. With ``linked``, ``std_error`` is on a link's scale."""
     described: dict[str, dict[str, Any]] = {
         "estimate": {
             "long_name": layout.long_name,
@@ -66,7 +67,7 @@ def band_dataset(
     if not layout.over:
         for own in described.values():
             own["long_name"] = own["long_name"].replace("simultaneous band", "interval")
-    variables = {name: layout.field(fields, name, own) for name, own in described.items()}
+    variables = {name: layout.field(fields, name, own) for name, own in described.items()} | dict(more or {})
     by_products = detail_coords(layout, details, fields["details"]) if details else {}
     return layout.dataset(variables, {**by_products, **(coords or {})}, over=layout.over, **attrs)
 

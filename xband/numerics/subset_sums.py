@@ -181,12 +181,13 @@ def _add_subset_sums(
     keys: Ints,
     first_row: int,
     chance: tuple[int, int],
+    parts: int,
     work: tuple[Floats, Floats, Floats],
     out: Floats,
     lanes: Lanes,
 ) -> None:
     (rows, table, sums), step = work, len(lanes)
-    bits = np.empty((SEGMENT // 64, len(keys)), np.uint64)
+    bits = np.full((SEGMENT // 64, len(keys) + 1), np.uint64(2**64 - 1))
     for top in range(0, len(values), SEGMENT):
         segment = values[top : top + SEGMENT]
         words = -(-len(segment) // 64)
@@ -196,8 +197,9 @@ def _add_subset_sums(
                 _load_rows(segment, strip * step, units[power, strip], power == 1, rows, lanes)
                 for w in range(words):
                     _tabulate(rows, 64 * w, table, lanes)
-                    for b in range(len(keys)):
-                        _look_up(sums, b * step, table, bits[w, b], lanes)
+                    first = w % parts * (len(keys) + 1)
+                    for b in range(len(keys) + 1):
+                        _look_up(sums, (first + b) * step, table, bits[w, b], lanes)
                 _move_sums(sums, strip * step, out[power], lanes)
 
 
@@ -208,21 +210,27 @@ def _aligned(size: int) -> Floats:
 
 
 def subset_sums(
-    slabs: Iterable[tuple[int, Floats]], centre: Floats, scales: Floats, keys: Ints, chance: tuple[int, int]
+    slabs: Iterable[tuple[int, Floats]],
+    centre: Floats,
+    scales: Floats,
+    keys: Ints,
+    chance: tuple[int, int],
+    parts: int = 1,
 ) -> Floats:
-    """(p, b, k) sums of ``((values - centre) * scales[p]) ** (p + 1)`` over each replicate's subset.
+    """(p, parts, b + 1, k) sums of ``((values - centre) * scales[p]) ** (p + 1)``: of each subset, then all.
 
     Each slab is its first row, a multiple of ``SEGMENT``, and its contiguous values. Replicate b's subset is
     the set bits that ``fill_bits`` makes of its key and ``chance``. Row i has bit i % 64 of word i // 64.
+    The words take turns to add to 1, 2, 4 or 8 ``parts``.
     """
-    powers, k = scales.shape
+    (powers, k), count = scales.shape, parts * (len(keys) + 1)
     step = 8 if k <= 8 else 16
     strips = -(-k // step)
     units = np.zeros((powers, 2, strips * step))
     units[:, 0, :k], units[:, 1, :k] = centre, scales
     units = units.reshape(powers, 2, strips, step).swapaxes(1, 2).copy()
-    work = _aligned(SEGMENT * step), _aligned(_ENTRIES * step), _aligned(len(keys) * step)
-    out = np.zeros((powers, len(keys), max(k, step)))
+    work = _aligned(SEGMENT * step), _aligned(_ENTRIES * step), _aligned(count * step)
+    out = np.zeros((powers, count, max(k, step)))
     for first_row, values in slabs:
-        _add_subset_sums(values, units, keys, first_row, chance, work, out, (0,) * step)
-    return np.ascontiguousarray(out[:, :, :k])
+        _add_subset_sums(values, units, keys, first_row, chance, parts, work, out, (0,) * step)
+    return out[:, :, :k].reshape(powers, parts, -1, k)
