@@ -160,6 +160,13 @@ def test_bad_groups_are_named():
         xb.bands(MONTHLY, xb.Correlation(INDEX.where(INDEX.time.dt.season != "DJF", 0)), by="time.season")
 
 
+def test_a_prediction_from_groups_is_refused_also_after_selecting_one():
+    draws = xb.bootstrap(MONTHLY, "trend", by="time.season", **RUN)
+    for result in draws, draws.sel(season="DJF"):
+        with pytest.raises(ValueError, match=r"a fit for each season.*without by"):
+            xb.predict(result, "trend", MONTHLY.time)
+
+
 def test_the_band_covers_seasons_of_unlike_noise():
     rng, time = np.random.default_rng(0), pd.date_range("1980", periods=360, freq="MS")
     winter = np.isin(time.month, [12, 1, 2])[:, None]

@@ -268,6 +268,15 @@ def test_units_are_typeset(units, printed):
     assert plot(curve).get_ylabel() == f"air temperature [{printed}]"
 
 
+@pytest.mark.parametrize(
+    ("units", "statistic", "printed"), [("degF", "std", "[°F]"), ("degR", "mean", "[degR]")]
+)
+def test_a_difference_in_fahrenheit_is_not_shown_in_rankine(units, statistic, printed):
+    values = 70 + np.random.default_rng(0).normal(size=(30, 3))
+    data = xr.DataArray(values, {"x": [1, 2, 3]}, ("time", "x"), attrs={"units": units})
+    assert plot(xb.bands(data, statistic, seed=0)).get_ylabel().endswith(printed)
+
+
 @pytest.mark.parametrize("form", ["intervals", "wide map", "tall map"])
 def test_long_labels_stay_on_the_page(form):
     title = "trend of extended reconstructed sea surface temperature"

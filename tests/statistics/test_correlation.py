@@ -26,6 +26,15 @@ def test_a_partial_correlation_is_that_of_the_residuals(given):
     assert found == pytest.approx(np.corrcoef(x, y)[0, 1])
 
 
+@pytest.mark.parametrize(("season", "kept"), [("auto", True), ("remove", False)])
+def test_a_correlation_of_seasonal_cycles_says_so(season, kept):
+    time = xr.date_range("2000", periods=120, freq="MS")
+    values = np.random.default_rng(0).normal(size=(2, 120)) + 5 * np.cos(np.arange(120) * np.pi / 6)
+    y, x = (xr.DataArray(own, {"time": time}, name="sst") for own in values)
+    found = xb.bands(y, xb.Correlation(x, season), **RUN).estimate
+    assert (found > 0.8) == kept == found.long_name.endswith("seasonal cycle included")
+
+
 def test_nothing_is_left_of_a_series_given_itself():
     assert xb.bands(Y, xb.Correlation(X, given=2 * X), **RUN).status.all()
 

@@ -92,7 +92,10 @@ def is_geographic(coordinate: xr.DataArray, what: str) -> bool:
 def units_of(array: xr.DataArray) -> str:
     """Where estimands or series differ in them, they are a coordinate."""
     own = array.coords.get("units")
-    return str(array.attrs.get("units", own.item() if own is not None and own.size == 1 else ""))
+    units = str(array.attrs.get("units", own.item() if own is not None and own.size == 1 else ""))
+    # Files hold a difference of Fahrenheit temperatures in degrees Rankine, which few readers know.
+    is_difference = "units" not in array.attrs or "difference" in array.attrs.get("units_metadata", "")
+    return "degF" if units == "degR" and is_difference else units
 
 
 def with_units(name: str, units: str) -> str:

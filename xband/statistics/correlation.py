@@ -11,7 +11,7 @@ from xband.statistics import events
 from xband.statistics.least_squares import LeastSquares
 from xband.terms.design import Design, StandardisedRows
 from xband.terms.predictors import elapsed, expanded, numeric_column
-from xband.terms.season import Season, SeasonChoice, check_season, seasonal_cycle
+from xband.terms.season import SEASONAL_PREDICTORS, Season, SeasonChoice, check_season, seasonal_cycle
 
 # Nearer to 1 than this, a correlation is perfect up to rounding.
 PERFECT = 1e-14
@@ -58,7 +58,9 @@ class Correlation:
             index = numeric_column(source, source.column(self.other, "other"), "other").values
         season = seasonal_cycle(source.axis, self.season, [] if index is None else [index])
         design, detrends = self._design(source, season)
-        estimands = Estimands(["correlation"], scalar=True, units="1", long_name="correlation of {}")
+        # Two seasonal cycles correlate strongly whatever the anomalies do, so the name has to warn of it.
+        name = "correlation of {}" + ", seasonal cycle included" * (season.note == SEASONAL_PREDICTORS)
+        estimands = Estimands(["correlation"], scalar=True, units="1", long_name=name)
         return Pearson(
             estimands=estimands,
             link=FISHER,

@@ -22,6 +22,7 @@ MOST_TIMES = 2**16
 SAME_TIME = 1e-11  # years: one hour of the year has a slightly different rounding error in each year
 # A predictor is itself seasonal if the cycle explains more than this share of its variance.
 SEASONAL_SHARE = 0.5
+SEASONAL_PREDICTORS = "kept: the groups or predictors are seasonal"
 # A wave is left out if the slower ones leave less than this of its variance. On a share f of the year each
 # leaves sin(pi f / 2)^2 of what the last did, so about one wave remains for each month that has rows.
 RESOLVED = 1e-3
@@ -278,7 +279,7 @@ def seasonal_cycle(axis: Axis, season: SeasonChoice, predictors: Sequence[Any] =
     table, weights = cycle.table - centre, weights - np.eye(13, 1) * centre
     cycle = replace(cycle, table=table.compress(fitted[0], axis=1), weights=weights[:, fitted[0]])
     if auto and any(_seasonal_share(cycle, x[:]) > SEASONAL_SHARE for x in predictors):
-        return Season.absent(rows, "kept: the groups or predictors are seasonal")
+        return Season.absent(rows, SEASONAL_PREDICTORS)
     return cycle
 
 
