@@ -49,6 +49,10 @@ def main():
     print(f"slowest small call: {max(small, key=small.get)}, {max(small.values()) * 1e3:.1f} ms")
     print(f"import after xarray: {in_new_process(*StartUp().timeraw_import()):.3f} s")
     print(f"first call in a process: {in_new_process(*StartUp().timeraw_first_call()):.2f} s")
+    for rows, cells in (540, 6000), (45, 60_000):
+        data = noise(rows, cells)
+        smooth, trend = (seconds(lambda x, _, s=own: xb.bands(x, s), data) for own in (xb.Smooth(5), "trend"))
+        print(f"Smooth(5) over a trend, {rows} x {cells:,}: {smooth / trend:.1f}")
     columns = ["two threads", "Dask / NumPy", "10 x rows", "10 x cells", "10 x replicates"]
     columns += ["two threads, 10 x cells", "Dask / NumPy, 10 x cells"]
     print(f"| call | {' | '.join(columns)} |\n{'|---' * (1 + len(columns))}|")

@@ -58,11 +58,12 @@ class Whitened:
     def __init__(self, residuals: Floats, counts: Ints) -> None:
         self.residuals, self.counts, energy = residuals, counts, np.vecdot(residuals, residuals)
         self.phi = phi = np.vecdot(residuals[:, 1:], residuals[:, :-1]) / energy
-        self.scaled = x = residuals * energy[:, None] ** -0.5
+        self.unit, x = energy**-0.5, residuals
         self.shocks = shocks = np.empty(x.shape)
         np.multiply(x[:, :-1], -phi[:, None], out=shocks[:, 1:])
         shocks[:, 0] = x[:, 0] * (np.sqrt(1 - phi**2) - 1)
         shocks += x
+        shocks *= self.unit[:, None]
         short = np.flatnonzero(counts < x.shape[1])
         shocks[short, counts[short]] = 0.0
         self.squares, self.second = np.square(shocks), np.vecdot(shocks, shocks)
@@ -70,10 +71,8 @@ class Whitened:
 
     def skewness(self) -> Floats:
         """(2, k): without and with their feedback, by which a high value raises the variance of the next."""
-        third, feedback = (
-            np.vecdot(self.squares, self.shocks),
-            np.vecdot(self.squares[:, 1:], self.scaled[:, :-1]),
-        )
+        third = np.vecdot(self.squares, self.shocks)
+        feedback = np.vecdot(self.squares[:, 1:], self.residuals[:, :-1]) * self.unit
         plain, feedback = np.array([third, feedback]) * np.sqrt(self.counts) / self.second**1.5
         evident = plain**2 / (plain**2 + 50 / self.counts)
         return np.array([plain, plain + evident * 3 * (1 + self.phi) * feedback])
@@ -95,7 +94,11 @@ class Whitened:
         # Few rows tell their own variance poorly, so a low one is drawn towards that of all rows.
         own = np.vecdot(squares, self.squares) * (m / w2) / self.second
         ratio = np.maximum(own / (1 - v), (own + 2 * v) / (1 + v))
-        ratio[~(np.vecdot(squares, np.square(self.scaled)) > NEGLIGIBLE * w2 / m)] = 0.0
+        # Residuals that are zero under the weights show no variance. The heaviest row usually rules that out.
+        least, heaviest = NEGLIGIBLE * w2 / m / self.unit**2, squares.argmax(axis=2, keepdims=True)
+        weight, residual = (np.take_along_axis(own, heaviest, 2) for own in (weights, self.residuals[None]))
+        if not ((weight * residual)[..., 0] ** 2 > least).all():
+            ratio[~(np.vecdot(squares, np.square(self.residuals)) > least)] = 0.0
         return ratio, v, np.broadcast_to(w3 / (w2 * np.sqrt(w2)), v.shape)
 
     def curves(self, weights: Floats, windows: Ints, window_count: int) -> Floats:

@@ -225,10 +225,10 @@ def _least_likelihood(power: Floats, dof: Floats) -> Floats:
     That tests its deviance from a free variance in every band, with Bartlett's correction to the chi-square.
     """
     used = dof[0] > 0
-    dof, count = dof[:, used], np.count_nonzero(used)
+    dof, count = dof.compress(used, axis=1), np.count_nonzero(used)
     expected = (dof * (np.log(dof / 2) - scipy.special.digamma(dof / 2))).sum(axis=1)
     critical = expected * scipy.special.chdtri(count, MISFIT_LEVEL) / count
-    return -0.5 * (critical + np.vecdot(dof, np.log(power[:, used] / dof)))
+    return -0.5 * (critical + np.vecdot(dof, np.log(power.compress(used, axis=1) / dof)))
 
 
 def _whittle(
