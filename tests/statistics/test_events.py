@@ -119,6 +119,11 @@ def test_power_is_near_the_likelihood_ratio_tests(statistic, kind):
     assert own > 0.85 * best > 0.25
 
 
+def test_rain_that_missed_its_long_tail_keeps_its_upper_limit():
+    result = few_events.null_maps("Mean", "rain on 30%", "independent", np.random.default_rng(0), 1500)
+    assert_covers((result.upper >= 7 * 0.3).all("cell").sum(), 1500, 0.97)
+
+
 def test_default_draws_of_rain_cover_and_are_positive():
     values, mean = few_events.rain(0.03, np.random.default_rng(0), (120, 600))
     draws = xb.bootstrap(series(values[:, values.any(axis=0)]), "mean", replicates=400, seed=0).draws

@@ -27,6 +27,7 @@ MODEL_EVENTS = 20.0
 PRIOR_SIZES, PRIOR_VARIATION = 5.0, 2.0
 # Positive values with less of a squared coefficient of variation lie over two standard deviations from zero.
 SKEWED_VARIATION = 1 / 4
+TRUSTED_ROOT = 4.0  # beyond it, the terms of an expansion about the normal stop growing
 OPEN_RATIO = 1e6  # a mean that may be this many times smaller than was seen leaves a ratio's limit open
 _ENDLESS = 1e15  # failures, which make a binomial a Poisson distribution
 
@@ -144,7 +145,8 @@ def mean_departures(events: Events, largest: Floats) -> tuple[Floats, Floats]:
     seen = np.where(share > 0, np.maximum(events.squares / (events.total * size) - 1, 0.0), 0.0)
     # Whole sizes are at least 1, and vary less the nearer they are to it, as geometric ones do.
     prior = PRIOR_VARIATION * np.where(events.fractional > 0, 1.0, np.maximum(1 - 1 / size, 0.0))
-    variation = (count * seen + PRIOR_SIZES * prior) / (np.maximum(count - 1, 0) + PRIOR_SIZES)
+    free = np.maximum(count - 1, 0)
+    variation = (count * seen + PRIOR_SIZES * prior) / (free + PRIOR_SIZES)
     shape = np.where(variation > 1e-9, count / variation, np.nan)
     fall, rise = (np.where(shape > 0, x, 0.0) for x in (_rises(shape, _ENDLESS), _rises(_ENDLESS, shape)))
     rise += np.nan_to_num(1 / (3 * shape))  # the median of a gamma variable lies that far under its mean
@@ -154,9 +156,13 @@ def mean_departures(events: Events, largest: Floats) -> tuple[Floats, Floats]:
     rise[near:] = np.minimum(rise[near:], rise[near - 1] + np.log(OUTWARD[near:, None, None] / FARTHEST))
     low, high = share_limits(share * rows, (1 - share) * rows, exact=True)
     down = size * share * np.exp(-np.hypot(np.log(share / low), fall))
-    up = size * np.where(
-        share > 0, share * np.exp(np.minimum(np.hypot(np.log(high / share), rise), 200)), high
-    )
+    # The variation is itself estimated, and sizes that missed their long tail understate it. So the upper
+    # limit has Fisher's first term for Student's t, with Satterthwaite's degrees of freedom.
+    of_seen = count * seen / (free + PRIOR_SIZES) / (variation + 1 - share)
+    inverse_dof = np.nan_to_num(of_seen**2 * (1 + seen) / count)
+    distance, roots = np.hypot(np.log(high / share), rise), np.minimum(OUTWARD, TRUSTED_ROOT)
+    distance += distance[np.searchsorted(OUTWARD, roots)] * inverse_dof * (roots[:, None, None] ** 2 + 1) / 4
+    up = size * np.where(share > 0, share * np.exp(np.minimum(distance, 200)), high)
     if (bounded := np.isfinite(largest)).any():
         # No bounded values have longer tails than those that are all at their ends (Hoeffding 1963).
         filled = np.where(bounded, events.total / events.weight / largest, np.nan)
@@ -280,9 +286,9 @@ def linear_offsets(
     offsets *= np.sqrt(1 + np.maximum(kurtosis - size**2 / null, 0.0) * fourth)
     # Under bounded weights, such as a ramp's, the permutations have lighter tails instead. That holds only
     # without the effect, so it shortens the way there. The expansion is trusted as far as the events are
-    # many, and up to a root of 4.
+    # many.
     lack = np.maximum(6 / n - kurtosis + (1 - share) * size**2 / null, 0.0)
-    shortened = 1 - 1 / np.sqrt(1 + lack * np.minimum(fourth, (4**2 - 3) / 12))
+    shortened = 1 - 1 / np.sqrt(1 + lack * np.minimum(fourth, (TRUSTED_ROOT**2 - 3) / 12))
     return offsets - shortened * np.clip(offsets, np.minimum(-effect, 0), np.maximum(-effect, 0)), share
 
 
