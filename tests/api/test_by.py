@@ -187,3 +187,11 @@ def test_a_table_has_strata_and_groups():
     table = MONTHLY.isel(lat=0, drop=True).to_dataframe().reset_index()
     found = xb.bands(table, "trend", by=["lon", "time.season"], **RUN)
     np.testing.assert_allclose(found.upper, xb.bands(MONTHLY[:, 0], "trend", by="time.season", **RUN).upper)
+
+
+def test_one_persistent_season_is_covered_among_white_ones():
+    rng, time = np.random.default_rng(0), pd.date_range("1980", periods=480, freq="MS")
+    slow = np.repeat(ar1((40, 400), 0.6, rng), 12, axis=0) * np.isin(time.month, [6, 7, 8])[:, None]
+    data = xr.DataArray(rng.normal(size=(480, 400)) + 2 * slow, {"time": time}, ("time", "trial"))
+    found = xb.bands(data, "trend", by="time.season", over="season", level=0.9, **RUN)
+    assert_covers((~found.significant.any("season")).sum(), 400, 0.9)

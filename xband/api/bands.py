@@ -172,7 +172,7 @@ def _serial_bands(
     supt = supt_for(layout, level, side)
     panel = panel.numbered() if estimator.knows_variance else panel
     serial = ErrorBands(
-        model=model,
+        model=model.with_joint_estimands() if supt.joint_estimands else model,
         supt=supt,
         replicates=replicates,
         seed=seed,

@@ -117,6 +117,10 @@ class ErrorModel(ABC):
         """For ``Errors.draws``, which may need more than a band does."""
         return self.errors(fitted, prior)
 
+    def with_joint_estimands(self) -> "ErrorModel":
+        """For a band whose families hold all the estimands."""
+        return self
+
     @property
     @abstractmethod
     def factors(self) -> int:

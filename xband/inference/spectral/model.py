@@ -1,6 +1,6 @@
 """The distribution of an estimate's error, from a model of the noise in its residuals."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import ClassVar
@@ -42,6 +42,7 @@ class NoiseModel(ErrorModel):
     slots: Ints
     seasons: PartsOfYear | None = None  # if the residuals may hold a seasonal cycle
     years: Floats | None = None  # of the rows, if they have dates
+    groups: int = 1  # of rows, whose estimands are in one family
 
     provenance: ClassVar = {"method": "spectral", "dependence": "serial", "multipliers": "normal"}
 
@@ -53,6 +54,10 @@ class NoiseModel(ErrorModel):
         """The model for rows on ``axis``. A statistic that handles the seasons itself is left to it."""
         seasons = None if estimator.fits_seasons else parts_of_year(axis)
         return cls(estimator, axis.slots, seasons, None if axis.calendar is None else axis.position)
+
+    def with_joint_estimands(self) -> "NoiseModel":
+        by = self.estimator.estimands.by
+        return self if by is None else replace(self, groups=len(by))
 
     @cached_property
     def timing(self) -> Timing:
@@ -100,11 +105,11 @@ class NoiseModel(ErrorModel):
         return min(LEARNING_CELLS, self.sample_cells, options.Options.block_bytes // self._kept_bytes)
 
     def learn(self, sample: Block) -> Priors | None:
-        if sample.cells == sample.families:
+        if sample.cells * self.groups == sample.families:
             return None
         chosen = learning_cells(sample)
         plain = replace(self, estimator=replace(self.estimator, traces_profile=False))
-        return learn_priors(plain._examine(sample, chosen[chosen >= 0]), chosen, self.shapes)
+        return self._priors(plain._examine(sample, chosen[chosen >= 0]), chosen)
 
     def errors(self, fitted: BlockFit, prior: Priors | None = None) -> Errors:
         cells = len(fitted.kept)
@@ -116,11 +121,14 @@ class NoiseModel(ErrorModel):
 
     def family_errors(self, block: Block) -> Errors:
         """Examines each cell once, for both the prior and its own errors."""
-        if block.cells == block.families:
+        if block.cells * self.groups == block.families:
             return self.errors(BlockFit.of(self.estimator, block.read()))
         chosen = learning_cells(block)
         examined = list(self._examine(block, np.arange(block.cells)))
-        return self._fit(examined, learn_priors(examined, chosen, self.shapes), block.cells)
+        return self._fit(examined, self._priors(examined, chosen), block.cells)
+
+    def _priors(self, examined: Iterable[Examined], chosen: Ints) -> Priors:
+        return learn_priors(examined, chosen, self.shapes, len(self.estimator.estimands) // self.groups)
 
     def _examine(self, block: Block, cells: Ints) -> Iterator[Examined]:
         settings = options.current()
@@ -129,7 +137,8 @@ class NoiseModel(ErrorModel):
 
         def of_piece(span: range) -> Examined:
             own = cells[span.start : span.stop]
-            return examine(BlockFit.of(self.estimator, block.read_cells(own)), own, self.reader())
+            values = block.read_cells(own) if block.cells > 1 else block.read()[..., own]
+            return examine(BlockFit.of(self.estimator, values), own, self.reader())
 
         return thread_map(of_piece, spans(len(cells), size), self.cell_bytes)
 

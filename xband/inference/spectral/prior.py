@@ -1,7 +1,7 @@
 """The posterior over spectra, and the prior that a family's cells share, by empirical Bayes."""
 
 import functools
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -34,17 +34,16 @@ def independent_cells(slowest: Floats) -> Floats:
     return cells**2 / np.clip(overlap, cells, cells**2)
 
 
-def family_prior(likelihood: Floats, independent: Floats, weights: Weights) -> Floats:
+def family_prior(likelihood: Floats, independent: Floats, members: Floats, weights: Weights) -> Floats:
     """(families, shapes) from (families, members, shapes) likelihoods, which are zero for unused members.
 
     Empirical Bayes: start from the posterior of one shape for all cells, and let expectation-maximisation
     find those that differ. The likelihood is tempered to the number of a cell's independent companions, and
     there are no more sweeps than companions, since each adds about one cell's evidence.
     """
-    companions = (independent - 1)[:, None]
+    companions, members = (independent - 1)[:, None], members[:, None]
     used = np.asarray(likelihood.any(axis=-1))
-    members = np.maximum(used.sum(axis=1, keepdims=True), 1)
-    share = used / members
+    share = used / np.maximum(used.sum(axis=1, keepdims=True), 1)
     logarithms = np.log(likelihood, out=np.zeros(likelihood.shape), where=used[..., None])
     typical = (share[:, None, :] @ logarithms)[:, 0]
     best = typical.max(axis=1, keepdims=True)
@@ -159,8 +158,13 @@ class Evidence(NamedTuple):
 Priors = dict[tuple[int, bool], Prior]  # by the kind of residual, and whether the cells are monthly
 
 
-def learn_priors(examined: Iterable[Examined], chosen: Ints, shapes: Callable[[bool], Shapes]) -> Priors:
-    """From the evidence of the (families, members) ``chosen`` cells. That of other cells is ignored."""
+def learn_priors(
+    examined: Iterable[Examined], chosen: Ints, shapes: Callable[[bool], Shapes], period: int
+) -> Priors:
+    """From the evidence of the (families, members) ``chosen`` cells. That of other cells is ignored.
+
+    Kinds of residual that are a ``period`` apart are of one estimand in several groups of rows.
+    """
     evidence: dict[tuple[int, bool], list[Evidence]] = {}
     for found in (found for piece in examined for found in piece.kinds):
         ratio, inverse_dof, *_, skewness, _ = found.innovations
@@ -169,7 +173,14 @@ def learn_priors(examined: Iterable[Examined], chosen: Ints, shapes: Callable[[b
             rest = skewness[1, at], ratio.T[at], inverse_dof.T[at]
             part = Evidence(found.cells[at], lengths, own.likelihood, own.slowest, *rest)
             evidence.setdefault((found.kind, found.monthly), []).append(part)
-    return {key: _prior(_by_family(parts, chosen), shapes(key[1])) for key, parts in evidence.items()}
+    related: dict[tuple[int, bool], list[tuple[int, bool]]] = {}
+    for kind, monthly in sorted(evidence):
+        related.setdefault((kind % period, monthly), []).append((kind, monthly))
+    priors: Priors = {}
+    for (_, monthly), keys in related.items():
+        groups = [_by_family(evidence[key], chosen) for key in keys]
+        priors |= zip(keys, _priors(groups, shapes(monthly)), strict=True)
+    return priors
 
 
 def _by_family(parts: list[Evidence], chosen: Ints) -> Evidence:
@@ -183,22 +194,29 @@ def _by_family(parts: list[Evidence], chosen: Ints) -> Evidence:
     return Evidence(*(whole.reshape(*chosen.shape, *whole.shape[1:]) for whole in joined))  # type: ignore[arg-type]
 
 
-def _prior(found: Evidence, shapes: Shapes) -> Prior:
-    found.likelihood[np.isnan(found.likelihood[..., 0])] = 0.0
-    members = np.maximum(np.count_nonzero(found.likelihood[..., 0], axis=1), 1)
-    weights = shapes.priors(np.maximum(found.length.sum(axis=1) / members, 1))
-    independent = independent_cells(found.slowest)
-    total = unit(found.slowest[..., : max(BANDWIDTHS)]).sum(axis=1)
-    coherence = (np.vecdot(total, total) / members - 1) / np.maximum(members - 1, 1)
-    return Prior(
-        family_prior(found.likelihood, independent, weights),
-        independent,
-        # Cells whose variances go together still have extremes of their own.
-        np.minimum(independent**2, np.minimum(members, MOST_SHARING)),
-        found.skewness.sum(axis=1) / members,
-        np.maximum(coherence, 0),
-        RatioPrior.of(found.ratio, found.ratio_inverse_dof, independent),
-    )
+def _members(found: Evidence) -> Ints:
+    return np.maximum(np.count_nonzero(found.likelihood[..., 0], axis=1), 1)
+
+
+def _priors(groups: list[Evidence], shapes: Shapes) -> Iterator[Prior]:
+    """Of each group of rows. For the shapes, a cell is a member once for each independent group."""
+    for own in groups:
+        own.likelihood[np.isnan(own.likelihood[..., 0])] = 0.0
+    whole = Evidence(*map(np.hstack, zip(*groups, strict=True))) if groups[1:] else groups[0]
+    apart = [independent_cells(own.slowest) for own in groups]
+    worth, count = independent_cells(whole.slowest) if groups[1:] else apart[0], _members(whole)
+    members = np.maximum(count * np.minimum(worth / np.sum(apart, axis=0), 1), 1)
+    weights = shapes.priors(np.maximum(whole.length.sum(axis=1) / count, 1))
+    prior = family_prior(whole.likelihood, worth, members, weights)
+    # Cells whose variances go together still have extremes of their own.
+    sharing = np.minimum(worth**2, np.minimum(members, MOST_SHARING))
+    for own, independent in zip(groups, apart, strict=True):
+        cells = _members(own)
+        total = unit(own.slowest[..., : max(BANDWIDTHS)]).sum(axis=1)
+        coherence = (np.vecdot(total, total) / cells - 1) / np.maximum(cells - 1, 1)
+        ratios = RatioPrior.of(own.ratio, own.ratio_inverse_dof, independent)
+        skewness = own.skewness.sum(axis=1) / cells
+        yield Prior(prior, independent, sharing, skewness, np.maximum(coherence, 0), ratios)
 
 
 LEARNING_CELLS = 512
