@@ -1,13 +1,15 @@
-"""Writes the files in ``format_1``. Run it with xband 0.1.0, whose results later versions must still read."""
+"""Saves results that later versions must still read: ``python -m tests.saved.write FOLDER``.
 
+``format_1`` was written by xband 0.1.0, and ``format_2`` by 0.2.0.
+"""
+
+import sys
 from pathlib import Path
 
 import numpy as np
 import xarray as xr
 
 import xband as xb
-
-FOLDER = Path(__file__).with_suffix("")
 
 
 def growth(t, size, rate):
@@ -37,7 +39,8 @@ def cases():
 
 
 if __name__ == "__main__":
-    FOLDER.mkdir(exist_ok=True)
+    folder = Path(sys.argv[1])
+    folder.mkdir()
     for name, (data, statistic, later) in cases().items():
         draws, fit = xb.bootstrap(data, statistic, replicates=20, seed=0), xb.fit(data, statistic)
         noise = "observation" if name == "model" else None
@@ -48,5 +51,5 @@ if __name__ == "__main__":
             groups["log_score"] = xb.scores.log_score(groups["prediction"], later).to_dataset()
         if name == "monthly":
             groups["band"] = xb.bands(data, statistic, seed=0)
-            draws.to_zarr(FOLDER / "monthly.zarr", mode="w", zarr_format=2)
-        xr.DataTree.from_dict(groups).to_netcdf(FOLDER / f"{name}.nc")
+            draws.to_zarr(folder / "monthly.zarr", mode="w", zarr_format=2)
+        xr.DataTree.from_dict(groups).to_netcdf(folder / f"{name}.nc")
