@@ -311,9 +311,12 @@ class RenewalFit(Fit["Renewal"]):
 
     def influence(self) -> Influence:
         estimator, (posterior, exposure) = self.estimator, self._noise_models()
-        noise, _, residuals = self._noise(exposure)
-        factor = posterior @ estimator.in_totals
-        of_factor = np.vecdot(posterior, np.log(estimator.in_totals / factor[:, None]) ** 2) / 2
+        noise, mean, residuals = self._noise(exposure)
+        inverse = mean / np.where(mean > 0, noise.variance(mean), 1.0)
+        poisson = np.nan_to_num((inverse**2 * mean).sum(axis=0) / (inverse * mean).sum(axis=0))
+        totals = estimator.in_totals(1 - poisson)
+        factor = np.vecdot(posterior, totals)
+        of_factor = np.vecdot(posterior, np.log(totals / factor[:, None]) ** 2) / 2
         # Poisson's own share is the chance in each case's offspring, which is real and does not cancel.
         linear = noise.linear * factor + np.maximum(1 - factor, 0.0)
         noise = Dispersion(linear, noise.square * factor, noise.covariance * factor[:, None, None] ** 2)
@@ -378,11 +381,15 @@ class Renewal(Estimator):
         infects = np.polyval(self.generation[::-1], DELAY)
         return np.abs(1 - np.outer(PASSED_ON, infects) - np.outer(PERSISTENCE, DELAY))
 
-    @property
-    def in_totals(self) -> Floats:
-        """Each model's variance of a window's total, over that of independent days.
+    def in_totals(self, excess: Floats) -> Floats:
+        """(k, models): the variance of a window's total, over that of independent days.
 
-        Errors of reporting are in the infectiousness too, and partly cancel.
+        Errors of reporting are in the infectiousness too, and partly cancel. Only the (k,) share of the
+        variance in ``excess`` of Poisson's can persist, so its own coefficient is higher than the cases' is.
         """
         summed = (1 - np.polyval(self.generation[::-1], DELAY)) * np.polyval(np.ones(self.window), DELAY)
-        return np.mean((np.abs(summed) / self.whitening) ** 2, axis=1) / self.window
+        alone = np.mean((np.abs(summed) / self.whitening) ** 2, axis=1) / self.window
+        totals, own, share = np.tile(alone, (len(excess), 1)), PASSED_ON == 0, excess[:, None].clip(1e-9)
+        of_excess = np.interp(PERSISTENCE[own] / share, PERSISTENCE[own], alone[own])
+        totals[:, own] = share * of_excess + (1 - share) * alone[0]
+        return totals
