@@ -3,25 +3,24 @@
 import copy
 import math
 from collections.abc import Hashable, Mapping, Sequence
-from dataclasses import replace
-from functools import cached_property, reduce
+from functools import reduce
 from typing import Any
 
 import numpy as np
 import pandas as pd
 import xarray as xr
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import ArrayLike
 
-from xband.core import Argument, Array, Axis, Column, Estimands, Groups, Ints, Record, Support
+from xband.core import Argument, Array, Column, Estimands, Groups, Record, Support
 from xband.engine import Panel, stack
 from xband.labels import dates, time
-from xband.labels.axis import as_array, months_of, sorted_axis, wall_clock
+from xband.labels.axis import as_array, months_of, wall_clock
 from xband.labels.coordinates import along, joined, only
 from xband.labels.layout import Layout
 from xband.labels.matching import matched, on_grid_of
+from xband.labels.rows import SampleRows
 from xband.labels.tables import Frame, Input, Table
 from xband.labels.variables import (
-    Data,
     Dims,
     Over,
     analysed_names,
@@ -38,11 +37,10 @@ from xband.labels.variables import (
 )
 
 _CELL = "xband cell"
-MOST_ROWS = 2**31 - 1
 SHARE_UNITS = {"1": 1.0, "fraction": 1.0, "(0 - 1)": 1.0, "%": 100.0, "percent": 100.0}
 
 
-class LabelledSource:
+class LabelledSource(SampleRows):
     """A ``Source`` on xarray data. Resolve every argument first, and ``unpack`` last."""
 
     def __init__(
@@ -74,23 +72,11 @@ class LabelledSource:
             raise ValueError(f"dim is empty; name the sample dimension, one of {list(data.dims)}.")
         for empty in (d for d in data.dims if data.sizes[d] == 0):
             raise ValueError(f"The {name} is empty along {empty!r}. Check the selection that made it.")
-        self.rows = math.prod(data.sizes[d] for d in dims)
-        if self.rows > MOST_ROWS:
-            raise ValueError(
-                f"dim={dim!r} has {self.rows:,} rows, and the limit is {MOST_ROWS:,}. Aggregate first."
-            )
-        self._rows = time.Rows.of(data, dims, form)
+        super().__init__(data, dims, sort, form)
         self._passed = data
         if isinstance(data, xr.Dataset) and (timing := {self.stamps.name, *self.stamps.parts} & set(data)):
-            data = data.set_coords(timing)
-        self.data: Data = data
+            self.data = data.set_coords(timing)
         self.name = name
-        self.sample_dims: tuple[Any, ...] = tuple(self._rows.labels)
-        self._orders = {
-            d: np.asarray(labels.index.argsort(kind="stable"))
-            for d, labels in self._rows.labels.items()
-            if sort and not labels.index.is_monotonic_increasing
-        }
         self._consumed: set[Hashable] = set()
         self._selected: Sequence[str] = ()
         self._joined: Sequence[str] = ()
@@ -104,26 +90,6 @@ class LabelledSource:
         other.data, other._channels, other._channel_coords, other._joined = array, [], [], ()
         other.table = None
         return other
-
-    @property
-    def stamps(self) -> time.Labels:
-        """The labels that order the rows, as they are stored."""
-        return self._rows.stamps
-
-    @property
-    def rows_per_stamp(self) -> int:
-        """How many rows the other pooled dimensions give each label."""
-        return self.rows // len(self.stamps.index)
-
-    @property
-    def is_time(self) -> bool:
-        return self.stamps.order == time.Order.TIME
-
-    def is_unordered(self, dim: Hashable | None = None) -> bool:
-        return (self.stamps if dim is None else self._rows.labels[dim]).order == time.Order.NONE
-
-    def holds_strata(self, dim: str) -> bool:
-        return time.are_strata(dim, self._rows.labels[dim])
 
     def by_position(self, values: ArrayLike, dim: str, name: str) -> Argument:
         if np.shape(values) != (size := self.data.sizes[dim],):
@@ -147,49 +113,6 @@ class LabelledSource:
         units = {"1" if kind == "b" else str(array.attrs.get("units")).strip() for array, kind in pairs}
         full = SHARE_UNITS.get(units.pop(), np.nan) if len(units) == 1 else np.nan
         return Support(set(kinds) <= set("biu"), full, set(kinds) <= set("bu"))
-
-    @cached_property
-    def axis(self) -> Axis:
-        dims = self._rows.leading
-        if len(dims) == 1:
-            return self.axis_of(self.sample_dims[0])
-        index = self.stamps.index
-        return self._spread(sorted_axis("time", index.sort_values(), None), dims)
-
-    @cached_property
-    def order(self) -> Ints | None:
-        """The stored rows in time order, or None if they are stored so."""
-        if not self._orders:
-            return None
-        sizes = [self.data.sizes[d] for d in self.sample_dims]
-        orders = [
-            self._orders.get(d, np.arange(size)) for d, size in zip(self.sample_dims, sizes, strict=True)
-        ]
-        return np.ravel_multi_index(np.ix_(*orders), sizes).ravel()
-
-    @property
-    def as_stored(self) -> Ints | slice:
-        """The index that puts rows back from time order into the stored one."""
-        return slice(None) if self.order is None else np.argsort(self.order)
-
-    def axis_of(self, dim: str) -> Axis:
-        labels, order = self._rows.labels[dim], self._orders.get(dim)
-        index = labels.index if order is None else labels.index[order]
-        axis = sorted_axis(str(dim), index, labels.units, not self.is_unordered(dim))
-        if labels.numbers is not None:
-            axis = replace(axis, numbers=labels.numbers if order is None else labels.numbers[order])
-        return self._spread(axis, [dim])
-
-    def _spread(self, axis: Axis, dims: Sequence[Hashable]) -> Axis:
-        """The axis of some sample dimensions, repeated along the others."""
-        if len(dims) == len(self.sample_dims):
-            return axis
-        shape = [self.data.sizes[d] for d in dims]
-        return axis.rearranged(lambda values: self._pooled(xr.Variable(dims, values.reshape(shape))))
-
-    def _pooled(self, variable: xr.Variable) -> NDArray[Any]:
-        """One value for each row, from a variable along some of the sample dimensions."""
-        return variable.set_dims({dim: self.data.sizes[dim] for dim in self.sample_dims}).values.ravel()
 
     def column(self, argument: Argument, name: str) -> Column:
         return self._column(argument, name, as_labels=False)
@@ -376,7 +299,7 @@ class LabelledSource:
         self, estimands: Estimands | None = None, over: Over = (), *, series_dim: str = "series"
     ) -> tuple[Panel, Layout]:
         """The arrays, and the labels of the result. A Dataset's variables lie on ``series_dim``."""
-        vars(self).pop("axis", None)  # several numbers for each row, which need not wait through the work
+        self._forget_rows()
         variables = self._analysed()
         first = max(variables.values(), key=lambda variable: variable.ndim)
         stacked = isinstance(self.data, xr.Dataset) and not self._joined
