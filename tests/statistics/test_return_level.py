@@ -263,3 +263,17 @@ def test_the_default_covers_persistent_maxima(shape):
     normal = ar1((60, 1000), 0.5, np.random.default_rng(0))
     result = band(series(law.isf(stats.norm.sf(normal / normal.std()))), xb.ReturnLevel(50), over=())
     assert_covers(((result.lower < law.isf(0.02)) & (law.isf(0.02) < result.upper)).sum(), 1000, 0.95)
+
+
+@pytest.mark.parametrize("model", ["shift", "scale"])
+def test_a_record_that_is_repeated_many_times_has_the_same_fit(model):
+    rng = np.random.default_rng(0)
+    warmth = xr.DataArray(rng.normal(size=70), dims="time")
+    maxima = 20 + warmth + rng.gumbel(size=70)
+
+    def estimate(repeats):
+        rows = {"time": np.tile(np.arange(70), repeats)}
+        level = xb.ReturnLevel(20, covariate=warmth[rows], at=1.0, model=model)
+        return xb.bands(maxima[rows], level, dependence="independent", seed=0).estimate.item()
+
+    assert estimate(130) == pytest.approx(estimate(1), rel=1e-5)

@@ -105,7 +105,8 @@ class GroupedFit(Fit["Grouped"]):
     def influence(self) -> Influence:
         """Each group has residuals of its own, and so its own variance and spectrum."""
         found = [influence_in(own) for own in self.fits]
-        places, (_, n, k) = self.estimator.places, self.values.shape
+        # What is deferred must not hold on to the fits.
+        parts, places, (_, n, k) = self.parts, self.estimator.places, self.values.shape
         group, inner = np.full((2, len(self.estimate)), -1)
         for g, own in enumerate(places):
             group[own], inner[own] = g, np.arange(len(own))
@@ -116,7 +117,7 @@ class GroupedFit(Fit["Grouped"]):
                 whole = np.full((len(group[some]), last - first, k), fill)
                 for out, g, e in zip(whole, group[some], inner[some], strict=True):
                     if g >= 0:
-                        array, at = getattr(found[g], name), self.parts[g].rows
+                        array, at = getattr(found[g], name), parts[g].rows
                         within, e = slice(*np.searchsorted(at, [first, last])), int(e % len(array))
                         out[at[within] - first] = array[e : e + 1, within][0]
                 return whole

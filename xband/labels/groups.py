@@ -32,8 +32,9 @@ class GroupedSource(LabelledSource):
         super().__init__(data, dim, **reading)
         self._years: Ints | None = None
         if self.axis.calendar is not None:
-            self._years = self._season_years([self.groups(each, "by") for each in groups])
-        self.by = _in_calendar_order(self.groups(groups, "by"))
+            self._years = self._season_years([self.groups(each, "by") for each in groups]).astype(np.int32)
+        by = _in_calendar_order(self.groups(groups, "by"))
+        self.by = by._replace(codes=by.codes.astype(np.min_scalar_type(-len(by.labels) - 1)))
         if not len(self.by.labels):
             raise ValueError("by has no labels: every value is missing.")
         if len(self.by.labels) > max(2, self.rows // 2):
@@ -62,8 +63,12 @@ class GroupedSource(LabelledSource):
         stored = np.arange(self.rows) if self.order is None else self.order
         return stored // self.rows_per_stamp
 
+    def _forget_rows(self) -> None:
+        super()._forget_rows()
+        vars(self).pop("_stamp_numbers", None)
+
     def _along_stamps(self, values: Ints) -> xr.DataArray:
-        dims = self._rows.leading
+        dims, values = self._rows.leading, values.astype(np.int64, copy=False)
         return xr.DataArray(values.reshape([self.data.sizes[dim] for dim in dims]), dims=dims, name="year")
 
     def _array(self, argument: Argument, name: str) -> xr.DataArray:

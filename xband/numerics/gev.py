@@ -20,6 +20,7 @@ LOCATION, LOG_SCALE, SHAPE, SLOPES = range(4)
 # over ds / d(slopes @ x).
 VALUE, D_S, D_X, D_SS, D_SX, D_XX, S, LEVER = range(8)
 SERIES_BELOW = 1e-3  # of shape s, where the closed forms cancel
+RUN = 2**12  # points whose work stays in the cache together
 
 
 @summing_kernel
@@ -30,9 +31,18 @@ def _exp(x: float) -> float:
 
 @summing_kernel
 def _terms(
-    y: Floats, x: Floats, density: Floats, exposure: Floats, n: int, theta: Floats, scales: bool, work: Floats
+    y: Floats,
+    x: Floats,
+    density: Floats,
+    exposure: Floats,
+    top: int,
+    n: int,
+    theta: Floats,
+    scales: bool,
+    work: Floats,
 ) -> None:
-    """Fill the first n columns of ``work``. The value is NaN outside the support."""
+    """Fill n columns of ``work`` for the points from ``top`` on. The value is NaN outside the support."""
+    y, density, exposure = y[top:], density[top:], exposure[top:]
     per_scale, location, log_scale, shape = (
         np.exp(-theta[LOG_SCALE]),
         theta[LOCATION],
@@ -42,8 +52,9 @@ def _terms(
     for i in range(n):
         work[VALUE, i] = 0.0
     for j in range(len(x)):
+        column = x[j, top:]
         for i in range(n):
-            work[VALUE, i] += theta[SLOPES + j] * x[j, i]
+            work[VALUE, i] += theta[SLOPES + j] * column[i]
     if scales:
         for i in range(n):
             work[LEVER, i] = y[i] * _exp(-work[VALUE, i])
@@ -104,56 +115,61 @@ def negative_log_likelihood(
     ``lengths`` of the (k, points) values ``y``, and of the (1 or k, q, points) covariates ``x``.
     """
     m, p = points.shape
-    loss, score, hessian = np.empty(m), np.empty((m, p)), np.empty((m, p, p))
-    work = np.empty((8, y.shape[1]))
+    loss, score, hessian = np.zeros(m), np.zeros((m, p)), np.zeros((m, p, p))
+    work = np.empty((8, min(y.shape[1], RUN)))
     for f in range(m):
-        cell, own = cells[fits[f]], density[fits[f]]
-        n, z, per_scale = lengths[cell], x[cell % len(x)], np.exp(-points[f, LOG_SCALE])
-        _terms(y[cell], z, own, exposure[fits[f]], n, points[f], scales, work)
-        value = count = d_s = s_d_s = d_x = d_ss = s_d_ss = ss_d_ss = d_sx = s_d_sx = d_xx = 0.0
-        for i in range(n):
-            s = work[S, i]
-            value, count, d_x, d_xx = (
-                value + work[VALUE, i],
-                count + own[i],
-                d_x + work[D_X, i],
-                d_xx + work[D_XX, i],
-            )
-            d_s, s_d_s = d_s + work[D_S, i], s_d_s + s * work[D_S, i]
-            d_ss, s_d_ss, ss_d_ss = (
-                d_ss + work[D_SS, i],
-                s_d_ss + s * work[D_SS, i],
-                ss_d_ss + s * s * work[D_SS, i],
-            )
-            d_sx, s_d_sx = d_sx + work[D_SX, i], s_d_sx + s * work[D_SX, i]
-        loss[f] = -value
-        score[f, LOCATION], score[f, LOG_SCALE], score[f, SHAPE] = -per_scale * d_s, -count - s_d_s, d_x
-        hessian[f, LOCATION, LOCATION] = -per_scale * per_scale * d_ss
-        hessian[f, LOG_SCALE, LOCATION] = -per_scale * (d_s + s_d_ss)
-        hessian[f, LOG_SCALE, LOG_SCALE] = -s_d_s - ss_d_ss
-        hessian[f, SHAPE, LOCATION], hessian[f, SHAPE, LOG_SCALE] = per_scale * d_sx, s_d_sx
-        hessian[f, SHAPE, SHAPE] = -d_xx
-        for j in range(SLOPES, p):
-            first = by_location = by_scale = by_shape = 0.0
+        cell = cells[fits[f]]
+        z, per_scale = x[cell % len(x)], np.exp(-points[f, LOG_SCALE])
+        for top in range(0, lengths[cell], RUN):
+            n, own = min(lengths[cell] - top, RUN), density[fits[f], top:]
+            _terms(y[cell], z, density[fits[f]], exposure[fits[f]], top, n, points[f], scales, work)
+            value = count = d_s = s_d_s = d_x = d_ss = s_d_ss = ss_d_ss = d_sx = s_d_sx = d_xx = 0.0
             for i in range(n):
-                lever = z[j - SLOPES, i] * work[LEVER, i] * per_scale
-                first -= lever * work[D_S, i] + scales * own[i] * z[j - SLOPES, i]
-                by_location -= lever * work[D_SS, i] * per_scale
-                by_scale -= lever * (work[D_S, i] + work[S, i] * work[D_SS, i])
-                by_shape += lever * work[D_SX, i]
-            score[f, j], hessian[f, j, LOCATION] = first, by_location
-            hessian[f, j, LOG_SCALE], hessian[f, j, SHAPE] = by_scale, by_shape
-            for c in range(SLOPES, j + 1):
-                total = 0.0
+                s = work[S, i]
+                value, count, d_x, d_xx = (
+                    value + work[VALUE, i],
+                    count + own[i],
+                    d_x + work[D_X, i],
+                    d_xx + work[D_XX, i],
+                )
+                d_s, s_d_s = d_s + work[D_S, i], s_d_s + s * work[D_S, i]
+                d_ss, s_d_ss, ss_d_ss = (
+                    d_ss + work[D_SS, i],
+                    s_d_ss + s * work[D_SS, i],
+                    ss_d_ss + s * s * work[D_SS, i],
+                )
+                d_sx, s_d_sx = d_sx + work[D_SX, i], s_d_sx + s * work[D_SX, i]
+            loss[f] -= value
+            score[f, LOCATION] -= per_scale * d_s
+            score[f, LOG_SCALE] -= count + s_d_s
+            score[f, SHAPE] += d_x
+            hessian[f, LOCATION, LOCATION] -= per_scale * per_scale * d_ss
+            hessian[f, LOG_SCALE, LOCATION] -= per_scale * (d_s + s_d_ss)
+            hessian[f, LOG_SCALE, LOG_SCALE] -= s_d_s + ss_d_ss
+            hessian[f, SHAPE, LOCATION] += per_scale * d_sx
+            hessian[f, SHAPE, LOG_SCALE] += s_d_sx
+            hessian[f, SHAPE, SHAPE] -= d_xx
+            for j in range(SLOPES, p):
+                column = z[j - SLOPES, top:]
+                first = by_location = by_scale = by_shape = 0.0
                 for i in range(n):
-                    lever = work[LEVER, i] * per_scale
-                    total -= (
-                        z[j - SLOPES, i]
-                        * z[c - SLOPES, i]
-                        * lever
-                        * (lever * work[D_SS, i] + scales * work[D_S, i])
-                    )
-                hessian[f, j, c] = total
+                    lever = column[i] * work[LEVER, i] * per_scale
+                    first -= lever * work[D_S, i] + scales * own[i] * column[i]
+                    by_location -= lever * work[D_SS, i] * per_scale
+                    by_scale -= lever * (work[D_S, i] + work[S, i] * work[D_SS, i])
+                    by_shape += lever * work[D_SX, i]
+                score[f, j] += first
+                hessian[f, j, LOCATION] += by_location
+                hessian[f, j, LOG_SCALE] += by_scale
+                hessian[f, j, SHAPE] += by_shape
+                for c in range(SLOPES, j + 1):
+                    other, total = z[c - SLOPES, top:], 0.0
+                    for i in range(n):
+                        lever = work[LEVER, i] * per_scale
+                        total -= (
+                            column[i] * other[i] * lever * (lever * work[D_SS, i] + scales * work[D_S, i])
+                        )
+                    hessian[f, j, c] += total
         for j in range(p):
             for c in range(j):
                 hessian[f, c, j] = hessian[f, j, c]
@@ -163,17 +179,20 @@ def negative_log_likelihood(
 @summing_kernel
 def scores(y: Floats, x: Floats, density: Floats, exposure: Floats, points: Floats, scales: bool) -> Floats:
     """(k, p, points) gradients of each point's log-likelihood, at (k, p) parameters."""
-    (k, p), n = points.shape, y.shape[1]
-    found, work = np.empty((k, p, n)), np.empty((8, n))
+    (k, p), length = points.shape, y.shape[1]
+    found, work = np.empty((k, p, length)), np.empty((8, min(length, RUN)))
     for cell in range(k):
         z, own, per_scale = x[cell % len(x)], density[cell], np.exp(-points[cell, LOG_SCALE])
-        _terms(y[cell], z, own, exposure[cell], n, points[cell], scales, work)
-        for i in range(n):
-            found[cell, LOCATION, i] = by_location = -per_scale * work[D_S, i]
-            found[cell, LOG_SCALE, i] = -own[i] - work[S, i] * work[D_S, i]
-            found[cell, SHAPE, i] = work[D_X, i]
-            for j in range(SLOPES, p):
-                found[cell, j, i] = z[j - SLOPES, i] * (by_location * work[LEVER, i] - scales * own[i])
+        for top in range(0, length, RUN):
+            n = min(length - top, RUN)
+            _terms(y[cell], z, own, exposure[cell], top, n, points[cell], scales, work)
+            for i in range(n):
+                at = top + i
+                found[cell, LOCATION, at] = by_location = -per_scale * work[D_S, i]
+                found[cell, LOG_SCALE, at] = -own[at] - work[S, i] * work[D_S, i]
+                found[cell, SHAPE, at] = work[D_X, i]
+                for j in range(SLOPES, p):
+                    found[cell, j, at] = z[j - SLOPES, at] * (by_location * work[LEVER, i] - scales * own[at])
     return found
 
 

@@ -40,7 +40,8 @@ def _possible_starts(slots: int, block_length: int, kind: str) -> int:
 def block_starts(stream: Stream, replicates: range, slots: int, block_length: int, kind: str) -> Ints:
     """(b, blocks): where ``draw_blocks`` starts its blocks, if they are of fixed length."""
     uniform = stream.uniform(replicates, np.arange(0, 2 * slots, 2 * block_length))
-    return (uniform * _possible_starts(slots, block_length, kind)).astype(np.int64)
+    uniform *= _possible_starts(slots, block_length, kind)
+    return uniform.astype(np.int64)
 
 
 def draw_blocks(

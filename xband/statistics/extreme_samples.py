@@ -48,8 +48,8 @@ class BlockMaxima(Extremes):
         used = ~np.isnan(y)
         self.count = np.count_nonzero(used & ~censored, axis=1)
         used &= (self.count >= LEAST_EXTREMES)[:, None]
-        self.present, self.exposure = used.T, used.astype(np.float64)
-        self.density, y = self.exposure * ~censored, np.where(used, y, 0.0)
+        self.present, self.exposure = used.T, used
+        self.density, y = used & ~censored, np.where(used, y, 0.0)
         mean = y.sum(axis=1) / used.sum(axis=1)
         left = (y - mean[:, None]) * used
         design = np.vstack([np.ones(x.shape[1]), x]) * used[:, None]
@@ -105,12 +105,12 @@ class Watch:
         parts, count = None, 1
         if axis.calendar is not None and np.ptp(years) >= 1 > 1.5 * step:
             count = min(round(1 / step), 365, int(axis.calendar.days_per_year))
-            parts = (axis.calendar.phase * count + 0.25).astype(np.int64) % count
+            parts = (axis.calendar.phase * count + 0.25).astype(np.int16) % count
         if len(x):
             _, firsts, groups = np.unique(x, return_index=True, return_inverse=True, axis=1)
         else:
-            firsts, groups = np.zeros(1, np.int64), np.zeros(len(years), np.int64)
-        return cls(years - years[0], step, axis.slots, parts, count, groups.ravel(), firsts, run)
+            firsts, groups = np.zeros(1, np.int64), np.broadcast_to(0, len(years))
+        return cls(years - years[0], step, axis.slots, parts, count, groups.reshape(-1), firsts, run)
 
     def exposure(self, present: Bools, listed: Bools) -> Floats:
         """(k, n) years that each row stands for. ``listed`` cells hold nothing but their excesses."""

@@ -11,7 +11,7 @@ import scipy
 from xband.core import Argument, Bools, Column, Estimator, Floats, Ints, Source
 from xband.numerics.optimise import Objective, Quadratic
 from xband.statistics.extreme_samples import LEAST_EXTREMES, BlockMaxima, Extremes, Peaks, Watch
-from xband.statistics.likelihood import LikelihoodFit
+from xband.statistics.likelihood import LikelihoodFit, sums_of_squares
 from xband.statistics.profile_likelihood import Peak
 from xband.terms.predictors import EPOCH, check_annual, is_sample_dates, numeric_column
 from xband.validation import check_choice, check_count
@@ -232,14 +232,12 @@ class ExtremeFit(LikelihoodFit[Any]):
         from xband.numerics.gev import scores
 
         sample = self.sample
-        weights = sample.weights(np.arange(len(self.point)))
+        cells, scales = np.arange(len(self.point)), self.estimator.scales
         residuals = sample.residuals(
-            peak.directions @ scores(sample.y, sample.x, *weights, self.point, self.estimator.scales)
+            peak.directions @ scores(sample.y, sample.x, *sample.weights(cells), self.point, scales)
         )
-        complete = sample.present.all()
-        count = len(sample.present) if complete else sample.present.sum(axis=0)
-        filled = residuals if complete else np.nan_to_num(residuals)
-        size = peak.std_error * np.sqrt(count * (count - 1) / np.einsum("enk,enk->ek", filled, filled))
+        count = len(sample.present) if sample.present.all() else sample.present.sum(axis=0)
+        size = peak.std_error * np.sqrt(count * (count - 1) / sums_of_squares(residuals, sample.present))
         return np.multiply(residuals, size[:, None], out=residuals)
 
     def effect(self, points: Floats, at: Floats) -> Floats:

@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from xband.core import Estimator, Fit, Floats, Influence, Ints, Outcome
+from xband.core import Bools, Estimator, Fit, Floats, Influence, Ints, Outcome
 from xband.numerics import optimise
 from xband.numerics.optimise import Objective, Quadratic, minimise
 from xband.numerics.threads import slices, thread_map
@@ -20,6 +20,14 @@ BATCH_FITS, BATCH_VALUES = 4096, 2**20  # of the refits that are solved together
 
 E = TypeVar("E", bound=Estimator)
 Bounds = Mapping[str, tuple[float | None, float | None]]
+
+
+def sums_of_squares(curves: Floats, present: Bools) -> Floats:
+    """(e, k) from (e, n, k) curves, which are NaN in the rows that are not ``present``."""
+    if present.all():
+        return np.einsum("enk,enk->ek", curves, curves)
+    filled = (np.where(np.isnan(curve), 0.0, curve) for curve in curves)
+    return np.array([np.einsum("nk,nk->k", curve, curve) for curve in filled])
 
 
 class LikelihoodFit(Fit[E], Targets):
@@ -97,9 +105,9 @@ class LikelihoodFit(Fit[E], Targets):
         peak = Peak.of(self.point, self.here, np.where(np.isnan(self.estimate), np.nan, linked), gradients)
         present, residuals = self.present(), np.ascontiguousarray(self.residuals(peak))
         used = present[:, :1] if present.all() else present
-        count, filled = np.maximum(used.sum(axis=0), 1), residuals if used.all() else np.nan_to_num(residuals)
+        count = np.maximum(used.sum(axis=0), 1)
         # The sandwich allows for a wrong likelihood, but is not believed where it is the smaller.
-        std_error = np.sqrt(np.maximum(np.einsum("enk,enk->ek", filled, filled) / count**2, peak.variance))
+        std_error = np.sqrt(np.maximum(sums_of_squares(residuals, used) / count**2, peak.variance))
         unknown = ~(peak.std_error > 0) | ~np.isfinite(std_error)
         peak = peak._replace(std_error=np.where(unknown, np.nan, std_error))
         profile = trace(

@@ -61,7 +61,7 @@ class Rate:
             raise ValueError(f"per must be a positive amount of person-time, such as 1e5, not {self.per!r}.")
 
     def bind(self, source: Source) -> Estimator:
-        pools, standard = np.zeros(source.rows, np.int64), np.ones(1)
+        pools, standard = np.broadcast_to(0, source.rows), np.ones(1)
         if self.standard is not None:
             pools, standard = _standard(source, self.standard)
         kind = "crude" if self.standard is None else "standardised"
@@ -126,8 +126,10 @@ def _varies_along(values: Floats, others: Sequence[Ints]) -> bool:
 
 def _totals(codes: Ints, values: Floats) -> Floats:
     """(codes, k) sums of (n, k) values. The code -1 is left out."""
-    rows = np.flatnonzero(codes >= 0)
-    members = scipy.sparse.csr_array((np.ones(len(rows)), (codes[rows], rows)), (codes.max() + 1, len(codes)))
+    kept, edges = codes >= 0, np.zeros(len(codes) + 1, np.int32)
+    np.cumsum(kept, out=edges[1:])
+    own = codes.astype(np.int32)[kept]
+    members = scipy.sparse.csc_array((np.ones(len(own)), own, edges), (codes.max() + 1, len(codes)))
     return np.asarray(members @ values)
 
 
@@ -245,8 +247,9 @@ class PersonTime(Estimator):
     @classmethod
     def of(cls, source: Source, exposure: Argument, pools: Ints, **parts: Any) -> "PersonTime":
         dims = [dim for dim in source.sample_dims if source.holds_strata(dim)]
-        strata, kept = pools.astype(np.int64), pools >= 0
+        strata, kept = pools, pools >= 0
         if dims:
+            strata = pools.astype(np.int64)
             strata[kept] = _crossed([pools[kept], *(source.axis_of(dim).slots[kept] for dim in dims)])
         repeats = np.bincount(strata[kept])
         has_repeats = len(dims) < len(source.sample_dims) and bool(repeats.max() > 1)

@@ -127,19 +127,20 @@ class MultitaperFit(Fit["Multitaper"]):
     def solve(self) -> Floats:
         own = self.estimator
         removed = own.removed.of(self.values[0])
-        residuals = removed.residuals()
+        residuals, terms = removed.residuals(), removed.terms
+        del removed
         used = ~np.isnan(residuals)
         used = used[:, :1] if (used == used[:, :1]).all() else used
         self.lag_one, innovations, steps = _prewhitened(np.nan_to_num(residuals, copy=False), used, own.slots)
         count, pairs = used.sum(axis=0), np.count_nonzero(used & (steps == 1), axis=0)
-        self.dof_left = count - removed.terms + np.zeros(len(self.lag_one))
+        self.dof_left = count - terms + np.zeros(len(self.lag_one))
         self.enough = (self.dof_left >= 3 * own.tapers) & (pairs >= 2 * own.tapers)
         squares = np.square(innovations)
         self.variance = squares.sum(axis=0) / self.dof_left
         self.kurtosis = np.maximum(
             count * np.einsum("nk,nk->k", squares, squares) / squares.sum(axis=0) ** 2 - 3, 0
         )
-        del squares, residuals
+        del squares, residuals, steps
         # Each gap spoils the innovations on both its sides, which then show red noise whatever the truth.
         self.blurred = 2 * (count - 1 - pairs) / count
 
@@ -190,12 +191,13 @@ def _prewhitened(x: Floats, used: Bools, slots: Ints) -> tuple[Floats, Floats, I
     ``x`` is zero in the gaps. After a gap, an innovation is scaled to the variance of the others.
     """
     n = len(x)
-    last = np.maximum.accumulate(np.where(used, np.arange(n)[:, None], -1))
-    before = np.vstack([np.full((1, used.shape[1]), -1), last[:-1]])
+    before = np.full(used.shape, -1)
+    np.maximum.accumulate(np.where(used[:-1], np.arange(n - 1)[:, None], -1), out=before[1:])
     steps, earlier = (
         np.where(before >= 0, slots[:, None] - slots[before], 0),
         np.take_along_axis(x, before, 0),
     )
+    del before
     paired = used & (steps == 1)
     products, squares = (
         (x * earlier).sum(axis=0, where=paired),
@@ -221,6 +223,7 @@ def _power(x: Floats, used: Bools, slots: Ints, tapers: int, points: int) -> Flo
     fold = scipy.sparse.csc_array((np.ones(n), slots % points, np.arange(n + 1)), (points, n))
     angle = np.pi * used.cumsum(axis=0) / (count + 1)
     previous, taper, twice_cosine = np.zeros(angle.shape), np.sin(angle), 2 * np.cos(angle)
+    del angle
     power = np.zeros((points // 2 - 1, x.shape[1]))
     for _ in spans(tapers, 1):
         transform = scipy.fft.rfft(fold @ (x * taper), axis=0)[1:-1]
