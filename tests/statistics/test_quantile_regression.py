@@ -225,3 +225,20 @@ def test_far_tails_of_the_score_are_those_of_the_permutations(beyond):
 def test_a_clear_trend_is_found_on_a_map_of_short_records():
     y = ar1((70, 50), 0.5, np.random.default_rng(7)) + np.arange(70)[:, None] / 5
     assert xb.bands(series(y), xb.Trend(quantile=0.9), seed=0).significant.mean() > 0.5
+
+
+@pytest.mark.parametrize("kind", ["plain", "steep", "ties", "rain", "rare"])
+def test_a_long_series_walks_on_few_rows_to_the_same_band(kind, monkeypatch):
+    from xband.numerics import least_absolute
+
+    rng, n = np.random.default_rng(0), 24_000
+    y, own = rng.normal(size=(2, n, 2))
+    y = {"steep": y + 3 * own, "ties": y.round(), "rain": np.maximum(y - 0.5, 0)}.get(kind, y)
+    y[3::11, 0] = np.nan
+    shared = np.arange(n) % (5000 if kind == "rare" else 2) == 0
+    predictors = {"own": series(own), "shared": series(1.0 * shared)}
+    statistic = xb.Regression(predictors, weights=series(rng.integers(0, 4, n) + 1.0 * shared), quantile=0.8)
+    assert next(least_absolute._thinnings(n, 3)) is not None
+    thinned = xb.bands(series(y), statistic, **ALONE)
+    monkeypatch.setattr(least_absolute, "CACHED", np.inf)
+    xr.testing.assert_allclose(thinned, xb.bands(series(y), statistic, **ALONE), rtol=1e-7, atol=1e-10)

@@ -9,9 +9,11 @@ from typing import NamedTuple
 import numpy as np
 
 from xband.numerics.arrays import Bools, Floats
-from xband.numerics.jit import kernel
+from xband.numerics.elementary import exp, log
+from xband.numerics.jit import summing_kernel
 
 RUNS = 20  # of sorted weights, shortest at the ends, whose means stand for them
+_ENDS = np.sin(np.linspace(0, np.pi / 2, RUNS + 1)[1:]) ** 2
 
 
 class IndicatorSums(NamedTuple):
@@ -26,14 +28,9 @@ class IndicatorSums(NamedTuple):
     def of(cls, weights: Floats, chance: float, conditional: Bools) -> "IndicatorSums":
         """From (m, n) weights with NaN in the gaps, which it overwrites."""
         weights.sort()
-        count = np.count_nonzero(weights == weights, axis=1, keepdims=True)
-        edges = np.rint(count * np.sin(np.linspace(0, np.pi / 2, RUNS + 1)) ** 2).astype(np.intp)
-        totals = np.take_along_axis(np.cumsum(weights, axis=1, out=weights), edges - 1, axis=1)
-        totals, sizes = np.where(edges > 0, totals, 0.0), np.diff(edges).astype(np.float64)
-        means = np.diff(totals) / np.maximum(sizes, 1) - conditional[:, None] * totals[:, -1:] / count
-        means *= sizes > 0
-        means /= np.sqrt(chance * (1 - chance) * np.vecdot(sizes, means**2))[:, None]
-        return cls(means, sizes, chance, np.ascontiguousarray(conditional))
+        sums = cls(np.empty((len(weights), RUNS)), np.empty((len(weights), RUNS)), chance, conditional.copy())
+        _fill(sums, weights)
+        return sums
 
     def reach(self) -> Floats:
         """(m, 2): how far each sum can go above zero, and below."""
@@ -47,11 +44,31 @@ class IndicatorSums(NamedTuple):
         return np.stack(ends, axis=1)
 
 
-@kernel
+@summing_kernel
+def _fill(sums: IndicatorSums, ordered: Floats) -> None:
+    means, sizes, chance, conditional = sums
+    for i in range(len(ordered)):
+        count, start, whole, variance = ordered.shape[1], 0, 0.0, 0.0
+        while count and math.isnan(ordered[i, count - 1]):
+            count -= 1
+        for g in range(RUNS):
+            stop, total = int(np.rint(count * _ENDS[g])), 0.0
+            for t in range(start, stop):
+                total += ordered[i, np.uint64(t)]
+            means[i, g], sizes[i, g], start = total / max(stop - start, 1), stop - start, stop
+            whole += total
+        for g in range(RUNS):
+            means[i, g] = (means[i, g] - conditional[i] * whole / count) * (sizes[i, g] > 0)
+            variance += chance * (1 - chance) * sizes[i, g] * means[i, g] ** 2
+        for g in range(RUNS):
+            means[i, g] /= math.sqrt(variance)
+
+
+@summing_kernel
 def normal_scores(sums: IndicatorSums, values: Floats) -> Floats:
     """Those of (m, s) values within reach: the lesser of the signed root and of Skovgaard's (1987) r*."""
     weights, sizes, chance, conditional = sums
-    scores = np.zeros(values.shape)
+    scores, runs = np.zeros(values.shape), weights.shape[1]  # a constant would be unrolled, not vectorised
     for i in range(len(values)):
         tilt = shift = solved = variance = total = 0.0
         for j in range(values.shape[1]):
@@ -64,8 +81,8 @@ def normal_scores(sums: IndicatorSums, values: Floats) -> Floats:
             solved = value
             for _ in range(60):  # Newton's method, for the tilted chances at which the value is expected
                 miss, excess, variance, cross, total = value, 0.0, 0.0, 0.0, 0.0
-                for g in range(RUNS):
-                    odds = chance * math.exp(min(tilt * weights[i, g] + shift, 300.0))
+                for g in range(runs):
+                    odds = chance * exp(min(tilt * weights[i, g] + shift, 300.0))
                     share = odds / (odds + 1 - chance)
                     extra, own = sizes[i, g] * (share - chance), sizes[i, g] * share * (1 - share)
                     miss, excess, total = miss - weights[i, g] * extra, excess + extra, total + own
@@ -81,9 +98,9 @@ def normal_scores(sums: IndicatorSums, values: Floats) -> Floats:
                 damping = min(1.0, math.sqrt(total / gain))
                 tilt, shift = tilt + damping * step, shift + damping * lift
             deviance, count = tilt * value, 0.0
-            for g in range(RUNS):
+            for g in range(runs):
                 linear, count = min(tilt * weights[i, g] + shift, 300.0), count + sizes[i, g]
-                deviance -= sizes[i, g] * (math.log(1 - chance + chance * math.exp(linear)) - chance * linear)
+                deviance -= sizes[i, g] * (log(1 - chance + chance * exp(linear)) - chance * linear)
             root = math.sqrt(max(2 * deviance, 0.0))
             wald = abs(tilt) * math.sqrt(
                 variance * (total / (count * chance * (1 - chance))) ** conditional[i]

@@ -14,7 +14,6 @@ import numpy as np
 from xband.core import Bools, Estimands, Fit, Floats, Influence, Ints, Profile, Report
 from xband.core.profile import RankProfile, outward_roots
 from xband.numerics.deferred import deferred
-from xband.numerics.order_statistics import SortedRows
 from xband.statistics.cell_designs import CellDesigns
 from xband.statistics.glm import GeneralisedLinear, GlmFit, _cells_last
 from xband.statistics.glm_likelihood import GlmCells
@@ -26,8 +25,6 @@ if TYPE_CHECKING:
 KNOTS = 4  # are traced on each side of the estimate. One more is at zero, and one lies further out:
 FURTHER = 4.0  # by this many times the last one's distance
 LEAST_ANCHOR = 3.29  # limits stay open unless the rank test alone can bound a slope at the 99.9% level
-TIED = 1e-9  # a residual this small, against the spread of the values, is rounding error
-LEAST_RESIDUAL = 0.05  # of the usual one: it stands for smaller ones, whose logarithm has no floor
 
 
 def check_quantile(quantile: float | None, family: str) -> None:
@@ -64,16 +61,17 @@ class QuantileRegressionFit(GlmFit):
 
     def solve(self) -> Floats:
         from xband.numerics.least_absolute import fit_quantiles
+        from xband.numerics.rank_scores import centre_and_spread
 
         (estimands, terms), cells = self.estimator.contrasts.shape, self.values.shape[2]
         self.held, self.coefficients = np.full((cells, terms), -1), np.empty((cells, terms))
         self.phi = np.zeros((cells, 1))
-        (self.centre, self.spread), estimate = np.empty((2, cells, 1)), np.empty((estimands, cells))
+        (self.centre, self.spread), estimate = np.empty((2, cells)), np.empty((estimands, cells))
         for own in self._cells():
-            centre, spread = _centre_and_spread(
-                np.where(own.size > 0, own.y, np.nan), self.estimator.quantile
-            )
-            self.centre[own.at, 0], self.spread[own.at, 0] = centre, spread
+            ordered, spread = np.where(own.size > 0, own.y, np.nan), self.spread[own.at]
+            ordered.sort()
+            centre_and_spread(ordered, float(self.estimator.quantile), self.centre[own.at], spread)
+            del ordered
             each = np.broadcast_to(np.eye(terms), (len(own.y), terms, terms))
             problems = self._problems(own, np.hstack([own.designs.contrasts, each]))
             values, told, _ = fit_quantiles(problems, self.held[own.at])
@@ -88,10 +86,10 @@ class QuantileRegressionFit(GlmFit):
         """With values from their own quantile, in units of their spread."""
         from xband.numerics.least_absolute import QuantileProblems
 
-        designs, centre, spread = cells.designs, self.centre[cells.at], self.spread[cells.at]
+        designs, centre, spread = cells.designs, self.centre[cells.at, None], self.spread[cells.at, None]
         shared, weights, y = designs.shared, weights * cells.weights * cells.size, cells.y - centre
         weights *= 1 / np.fmax(weights.max(axis=1, keepdims=True), np.finfo(np.float64).tiny)
-        y *= cells.size / spread
+        y /= spread
         return QuantileProblems(
             (np.array(shared.own[:].T, order="C"), np.array(shared.table, order="C"), np.array(shared.codes)),
             designs.fields,
@@ -143,14 +141,17 @@ class QuantileRegressionFit(GlmFit):
 
     def _inverted(self, cells: GlmCells) -> _Inverted:
         from xband.numerics.least_absolute import STEEPEST, fit_quantiles, trace_quantiles
+        from xband.numerics.rank_scores import TIED, log_sizes, share_ties
         from xband.numerics.saddlepoint import IndicatorSums, normal_scores
 
         designs, q, used = cells.designs, self.estimator.quantile, cells.size > 0
         problems, held = self._problems(cells, designs.contrasts), self.held[cells.at].copy()
-        spread = self.spread[cells.at]
+        spread = self.spread[cells.at, None]
         scores, count, terms = fit_quantiles(problems, held)[2], used.sum(axis=1), (held >= 0).sum(axis=1)
-        sizes = np.abs(cells.y - designs.times(self.coefficients[cells.at, None])[:, 0]) * used / spread
+        sizes = designs.times(self.coefficients[cells.at, None])[:, 0]
+        tied = log_sizes(sizes, cells.y, problems.weights, self.spread[cells.at])
         directions = _directions(designs, problems.weights, sizes)
+        del sizes
         is_slope = designs.contrasts[..., 0] == 0  # so that the fit keeps the share of rows above it
         (squares, bounds), nulls = np.empty((2, *directions.shape[:2])), []
         for j in range(directions.shape[1]):
@@ -192,15 +193,13 @@ class QuantileRegressionFit(GlmFit):
                 np.nan,
             )
         directions *= np.nan_to_num(std_error / deviation[..., 0, 0], posinf=0.0)[..., None]
-        scores = _with_shared_ties(scores, used & (sizes <= TIED))
+        share_ties(scores, tied, problems.weights)
         if (
             pinned := known.any(axis=1) & ~std_error.any(axis=1)
         ).any():  # ties hold every limit: no variation
-            scores[pinned], directions[pinned] = 0.0, np.eye(1, directions.shape[2])
+            scores[pinned], directions[pinned] = 0.0 * scores[pinned], np.eye(1, directions.shape[2])
         directions[np.isnan(estimate)] = np.eye(1, directions.shape[2])
-        return _Inverted(
-            designs, problems.weights, directions, np.where(used, scores, np.nan), terms, profile.table
-        )
+        return _Inverted(designs, problems.weights, directions, scores, terms, profile.table)
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -223,30 +222,18 @@ class QuantileRegression(GeneralisedLinear):
         )
 
 
-def _centre_and_spread(y: Floats, quantile: float) -> tuple[Floats, Floats]:
-    """Of (k, n) values: their quantile, and the range between the middles of those on each side of it.
-
-    Neither ties nor an outlier can spoil that.
-    """
-    sample = SortedRows(y)
-    centre = np.nan_to_num(sample.ranked((quantile * sample.count).astype(np.intp)))
-    below, above = (np.count_nonzero(side(y, centre[:, None]), axis=1) for side in (np.less, np.greater))
-    low, high = sample.ranked(np.stack([below // 2, sample.count - 1 - above // 2]))
-    return centre, np.where(high > low, high - low, 1.0)
-
-
-def _directions(designs: CellDesigns, weights: Floats, sizes: Floats) -> Floats:
+def _directions(designs: CellDesigns, weights: Floats, logarithms: Floats) -> Floats:
     """(k, e, p): how the coefficients follow a unit change of each contrast.
 
     That depends on each row's density, but only relative to the others. It is taken as one over the scale of
-    the noise, from a log-linear fit to the (k, n) ``sizes`` of the residuals.
+    the noise, from a linear fit to the (k, n) ``logarithms`` of the residuals' sizes.
     """
-    used = 1.0 * (weights > 0)
-    usual = np.minimum(sizes, 1.0).sum(axis=1, keepdims=True) / used.sum(axis=1, keepdims=True)
-    logarithms = np.log(np.fmax(sizes / usual, LEAST_RESIDUAL)) * used
-    inverse = solve_contrasts(designs.contrasts, designs.grams(used))[0]
-    density = np.exp(-used * designs.times(designs.moments(logarithms[:, None]) @ inverse)[:, 0])
-    solved = solve_contrasts(designs.contrasts, designs.grams(weights * density))[1]
+    from xband.numerics.rank_scores import weigh_by_density
+
+    inverse = solve_contrasts(designs.contrasts, designs.grams(1.0 * (weights > 0)))[0]
+    weighted = designs.times(designs.moments(logarithms[:, None]) @ inverse)[:, 0]
+    weigh_by_density(weighted, weights)
+    solved = solve_contrasts(designs.contrasts, designs.grams(weighted))[1]
     return np.nan_to_num(solved / np.vecdot(solved, designs.contrasts)[..., None])
 
 
@@ -279,11 +266,3 @@ def _profile(roots: Floats, values: Floats, estimate: Floats, is_slope: Bools) -
     )
     values = np.where(roots < 0, np.minimum(values, estimate.T), np.maximum(values, estimate.T))
     return RankProfile.from_knots(roots, np.where(np.isnan(values).any(axis=0), np.nan, values), zero_root.T)
-
-
-def _with_shared_ties(scores: Floats, tied: Floats) -> Floats:
-    """Rows on the fitted line share their scores, as tied ranks do, and the whole keeps its variance."""
-    mean = np.vecdot(scores, tied) / np.maximum(tied.sum(axis=1), 1)
-    shared = np.where(tied, np.where(np.abs(mean) > TIED**0.5, mean, 0.0)[:, None], scores)
-    size = np.vecdot(shared, shared)
-    return shared * np.sqrt(np.vecdot(scores, scores) / np.where(size > 0, size, 1.0))[:, None]
