@@ -457,12 +457,11 @@ def _settle(
     _, radius, share = _survey(at, problems, i, jitters, thin, 0.0)
     for _ in range(MOST_THINNINGS):
         _thin(at, problems, i, jitters, thin, radius, share)
-        if not _walk(at, NONE):
-            break
+        ended = _walk(at, NONE)  # a sample can lack a floor that the whole has, and shows from nearer by
         kept, radius, share = _survey(at, problems, i, jitters, thin, radius)
         for a, row in enumerate(at.held):
             kept &= row >= 0 or abs(at.descent[a]) < PAST_TIES
-        if kept:
+        if kept and ended:
             return True
     return False
 

@@ -13,7 +13,7 @@ import numpy as np
 
 from xband.core import Bools, Estimands, Fit, Floats, Influence, Ints, Profile, Report
 from xband.core.profile import RankProfile, outward_roots
-from xband.numerics.deferred import deferred
+from xband.numerics.deferred import batches, deferred
 from xband.statistics.cell_designs import CellDesigns
 from xband.statistics.glm import GeneralisedLinear, GlmFit, _cells_last
 from xband.statistics.glm_likelihood import GlmCells
@@ -90,8 +90,11 @@ class QuantileRegressionFit(GlmFit):
         shared, weights, y = designs.shared, weights * cells.weights * cells.size, cells.y - centre
         weights *= 1 / np.fmax(weights.max(axis=1, keepdims=True), np.finfo(np.float64).tiny)
         y /= spread
+        own = np.empty(shared.own.shape[::-1])
+        for rows in batches(shared.own):
+            own[:, rows] = shared.own[rows].T
         return QuantileProblems(
-            (np.array(shared.own[:].T, order="C"), np.array(shared.table, order="C"), np.array(shared.codes)),
+            (own, np.array(shared.table, order="C"), np.require(shared.codes, requirements=["C", "W"])),
             designs.fields,
             np.ascontiguousarray(designs.free),
             y,
@@ -159,6 +162,7 @@ class QuantileRegressionFit(GlmFit):
             squares[:, j], bounds[:, j] = np.vecdot(weights, weights), np.abs(weights).sum(axis=1)
             weights[~used] = np.nan
             nulls.append(IndicatorSums.of(weights, 1 - q, is_slope[:, j]))
+            del weights
         # The variance is that over permutations: about q (1 - q), but less where a season has few rows.
         deviation = np.sqrt(squares * (np.vecdot(scores, scores) / (count - terms))[:, None])[..., None, None]
 
