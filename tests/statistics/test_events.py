@@ -332,3 +332,10 @@ def test_a_skill_score_of_squared_errors_keeps_the_level_of_a_map(dependence):
 def test_a_function_of_means_of_few_skewed_rows_keeps_the_level_of_a_map():
     data = few_events.labelled(np.random.default_rng(0).chisquare(4, (20, 400, 20)))
     assert_covers(maps_without_a_dot(data, xb.OfMeans(np.sqrt), null=2, dependence="independent"), 400, 0.95)
+
+
+def test_the_mean_of_a_slowly_varying_flow_is_not_negative():
+    """Its record leaves the persistence open, so at a map's level the limits are tens of errors away."""
+    flow = 700 + 180 * np.sin(np.linspace(0, 4, 60)) + np.random.default_rng(0).normal(0, 5, 60)
+    result = xb.bands(xr.DataArray(flow, dims="time"), level=0.9999)
+    assert result.estimate - result.critical_value * result.std_error < 0 <= result.lower

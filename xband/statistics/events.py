@@ -177,7 +177,7 @@ def sign_root(count: Floats) -> Floats:
 
 
 def amounts_among(y: Floats, cells: Bools) -> Bools:
-    """(2, k) of the ``cells`` of positive values: those whose limits may near zero, and the skewed ones.
+    """(2, k) of the ``cells`` of positive values: those that are bounded at zero, and the skewed ones.
 
     Skewed amounts vary widely, and are more like a gamma sample than a normal one.
     """
@@ -194,8 +194,8 @@ def amounts_among(y: Floats, cells: Bools) -> Bools:
     gamma = shape * np.log(shape) - scipy.special.gammaln(shape) - (shape - 1) * gap - shape
     normal = -(np.log(2 * np.pi * variation) + 1) / 2
     skewed = (variation > SKEWED_VARIATION) & (gamma > normal)
-    near_zero = variation * ROOTS[-1] ** 2 > count
-    found[:, cells] = np.array([skewed | near_zero, skewed]) & (sign_root(count) > 2)
+    found[:, cells] = sign_root(count) > 2
+    found[1, cells] &= skewed
     return found
 
 

@@ -162,8 +162,8 @@ class EventMeansFit(MeansFit):
             [own.atom, np.where(is_bounded, 0.0, np.nan), np.where(is_bounded, top, np.nan)],
             np.nan,
         )
-        # Positive values within a factor of 2 are far from zero, and are not read again.
-        pairs = zip(self._groups(), (least > 0) & (own.greatest > 2 * own.least), strict=True)
+        # Positive values within a tenth of each other, as kelvins are, are far from zero and not read again.
+        pairs = zip(self._groups(), (least > 0) & (own.greatest > 1.1 * own.least), strict=True)
         amounts, skewed = np.stack([events.amounts_among(y[rows], cells) for rows, cells in pairs], axis=1)
         if np.isnan(atom).all() and not is_bounded.any() and not amounts.any():
             return linear
