@@ -1,5 +1,6 @@
 import numpy as np
 import pytest
+import xarray as xr
 from hypothesis import given
 from hypothesis import strategies as st
 from scipy import stats
@@ -126,3 +127,13 @@ def test_spread_equals_numpy_and_its_limits_are_near_chi_square():
     exact = variance.estimate.item() * free / stats.chi2.ppf([0.975, 0.025], free)
     np.testing.assert_allclose([variance.lower, variance.upper], exact, rtol=0.015)
     assert not variance.significant
+
+
+@pytest.mark.parametrize(("noise", "rows", "widest"), [("normal", 200, 3.6), ("exponential", 40, 6.0)])
+def test_a_map_of_variances_covers_and_pays_for_skewness_once(noise, rows, widest):
+    values = getattr(np.random.default_rng(0), noise)(size=(rows, 200, 30))
+    data = xr.DataArray(values, dims=("time", "map", "cell"))
+    found = xb.bands(data, xb.Variance(), over="cell", null=1, replicates=300, seed=0)
+    assert_covers((~found.significant.any("cell")).sum(), 200, 0.95)
+    # Bonferroni's normal quantile is 3.14.
+    assert np.log(found.upper / found.lower).median() / 2 < widest * np.log(found.estimate).std()

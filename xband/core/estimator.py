@@ -92,6 +92,8 @@ class Estimator:
     estimands: Estimands
     null: float | tuple[float, ...] | None = 0.0  # on the natural scale, or for each label; None for no test
     link: Link | None = None
+    # If the link gives the logarithm of a mean, such as a variance, over this number; otherwise 0.
+    concavity: float = 0.0
     # Of a statistic without influence: what it can be. Without this or a link, that is sought by trial.
     value_range: tuple[float, float] | None = None
     details: tuple[str, ...] = ()  # per-cell by-products, which results carry as coordinates

@@ -251,7 +251,7 @@ class Variance:
     def bind(self, source: Source) -> Estimator:
         estimands = Estimands(["variance"], scalar=True, units=derived(2), long_name="variance of {}")
         return VariancePower(
-            estimands=estimands, null=None, link=LOG, provenance={"statistic": "variance"}, power=1
+            estimands=estimands, null=None, link=LOG, provenance={"statistic": "variance"}, concavity=1
         )
 
 
@@ -262,7 +262,7 @@ class StandardDeviation:
     def bind(self, source: Source) -> Estimator:
         estimands = Estimands(["std"], scalar=True, units=derived(), long_name="standard deviation of {}")
         return VariancePower(
-            estimands=estimands, null=None, link=LOG, provenance={"statistic": "std"}, power=0.5
+            estimands=estimands, null=None, link=LOG, provenance={"statistic": "std"}, concavity=2
         )
 
 
@@ -302,4 +302,7 @@ class VarianceFit(Fit["VariancePower"]):
 @dataclass(frozen=True, eq=False, kw_only=True)
 class VariancePower(Estimator):
     fit_class: type[Fit[Any]] = VarianceFit
-    power: float
+
+    @property
+    def power(self) -> float:
+        return 1 / self.concavity

@@ -177,6 +177,11 @@ class NoiseModel(ErrorModel):
         status[(status == Status.OK) & ~(parts["std_error"] > 0)] = Status.NO_VARIATION
         usable = status == Status.OK
         parts["loadings" if "loadings" in parts else "curves"][~usable] = 0.0
+        if self.estimator.concavity:
+            # A pivot has the term -skew z² / 3, and a logarithm adds half of the relative error times z².
+            # That offset fades as the skewness nears 1, where samples show too little of theirs.
+            offset = 1.5 * self.estimator.concavity * parts["std_error"] * np.maximum(1 - parts["skew"], 0)
+            parts["skew"] = np.fmax(parts["skew"] - offset, np.minimum(parts["skew"], 0.0))
         if profile is not None:
             parts["skew"][profile.holds_skewness] = 0.0
         if profile is not None and self.estimator.scales_horizontally:
