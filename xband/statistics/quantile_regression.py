@@ -42,6 +42,12 @@ def check_quantile(quantile: float | None, family: str) -> None:
         )
 
 
+class _Solved(NamedTuple):
+    cells: GlmCells
+    problems: "QuantileProblems"
+    scores: Floats  # (k, n)
+
+
 class _Inverted(NamedTuple):
     """The test of each contrast in some cells."""
 
@@ -57,7 +63,7 @@ class QuantileRegressionFit(GlmFit):
     """It shares the designs of a generalised linear model, and fits them by another loss."""
 
     estimator: "QuantileRegression"
-    batch_values = 2**17  # a batch takes more calls of NumPy, and fewer passes over its rows
+    batch_values = 2**19  # a batch takes more calls of NumPy, and fewer passes over its rows
 
     def solve(self) -> Floats:
         from xband.numerics.least_absolute import fit_quantiles
@@ -66,6 +72,7 @@ class QuantileRegressionFit(GlmFit):
         (estimands, terms), cells = self.estimator.contrasts.shape, self.values.shape[2]
         self.held, self.coefficients = np.full((cells, terms), -1), np.empty((cells, terms))
         self.phi = np.zeros((cells, 1))
+        self._kept: list[_Solved] = []  # a small block's only batch, until ``influence`` uses it up
         (self.centre, self.spread), estimate = np.empty((2, cells)), np.empty((estimands, cells))
         for own in self._cells():
             ordered, spread = np.where(own.size > 0, own.y, np.nan), self.spread[own.at]
@@ -74,10 +81,15 @@ class QuantileRegressionFit(GlmFit):
             del ordered
             each = np.broadcast_to(np.eye(terms), (len(own.y), terms, terms))
             problems = self._problems(own, np.hstack([own.designs.contrasts, each]))
-            values, told, _ = fit_quantiles(problems, self.held[own.at])
+            values, told, scores = fit_quantiles(problems, self.held[own.at])
             values *= spread[:, None]
             self.coefficients[own.at] = values[:, estimands:]
             estimate[:, own.at] = np.where(told, values, np.nan)[:, :estimands].T + 0.0
+            if own.y.size == self.values[0].size <= self.batch_values:
+                contrasts, offsets = problems.contrasts[:, :estimands], problems.offsets[:, :estimands]
+                problems = problems._replace(contrasts=contrasts.copy(), offsets=offsets.copy())
+                self._kept.append(_Solved(own, problems, scores))
+            del problems, scores
         return estimate
 
     def _problems(
@@ -123,7 +135,7 @@ class QuantileRegressionFit(GlmFit):
 
     def influence(self) -> Influence:
         self._check()
-        parts = list(map(self._inverted, self._cells()))
+        parts = list(map(self._inverted, vars(self).pop("_kept", None) or map(self._solved, self._cells())))
 
         def weights(some: slice, rows: slice) -> Floats:
             return _cells_last(
@@ -142,15 +154,21 @@ class QuantileRegressionFit(GlmFit):
             profile=RankProfile(np.concatenate([own.table for own in parts], axis=-1)),
         )
 
-    def _inverted(self, cells: GlmCells) -> _Inverted:
-        from xband.numerics.least_absolute import STEEPEST, fit_quantiles, trace_quantiles
+    def _solved(self, cells: GlmCells) -> _Solved:
+        from xband.numerics.least_absolute import fit_quantiles
+
+        problems = self._problems(cells, cells.designs.contrasts)
+        return _Solved(cells, problems, fit_quantiles(problems, self.held[cells.at].copy())[2])
+
+    def _inverted(self, solved: _Solved) -> _Inverted:
+        from xband.numerics.least_absolute import STEEPEST, trace_quantiles
         from xband.numerics.rank_scores import TIED, log_sizes, share_ties
         from xband.numerics.saddlepoint import IndicatorSums, normal_scores
 
+        cells, problems, scores = solved
         designs, q, used = cells.designs, self.estimator.quantile, cells.size > 0
-        problems, held = self._problems(cells, designs.contrasts), self.held[cells.at].copy()
-        spread = self.spread[cells.at, None]
-        scores, count, terms = fit_quantiles(problems, held)[2], used.sum(axis=1), (held >= 0).sum(axis=1)
+        held, spread = self.held[cells.at], self.spread[cells.at, None]
+        count, terms = used.sum(axis=1), (held >= 0).sum(axis=1)
         sizes = designs.times(self.coefficients[cells.at, None])[:, 0]
         tied = log_sizes(sizes, cells.y, problems.weights, self.spread[cells.at])
         directions = _directions(designs, problems.weights, sizes)
@@ -160,7 +178,7 @@ class QuantileRegressionFit(GlmFit):
         for j in range(directions.shape[1]):
             weights = designs.times(directions[:, j, None])[:, 0] * problems.weights
             squares[:, j], bounds[:, j] = np.vecdot(weights, weights), np.abs(weights).sum(axis=1)
-            weights[~used] = np.nan
+            np.copyto(weights, np.nan, where=~used)
             nulls.append(IndicatorSums.of(weights, 1 - q, is_slope[:, j]))
             del weights
         # The variance is that over permutations: about q (1 - q), but less where a season has few rows.
