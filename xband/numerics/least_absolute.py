@@ -117,8 +117,7 @@ def _rows_ahead(at: _Tableau, a: int, sign: float, reach: float) -> tuple[int, f
     edge, left, side, jump, distances, order = at.edges[a], at.left, at.side, at.jump, at.distances, at.order
     near, words, count, rise = at.near, at.near.view(np.uint64), 0, 0.0
     for t in range(len(edge)):  # this loop is vectorised, and the next passes over 64 rows at a time
-        rate = sign * side[t] * edge[t]
-        near[t] = (side[t] * left[t] <= reach * rate) & (rate > NEGLIGIBLE)
+        near[t] = side[t] * (left[t] - sign * reach * edge[t]) <= 0
     for first in range(0, len(words), 8):
         bits = np.uint64(0)
         for word in range(8):  # the product gathers eight bytes into eight bits
@@ -127,7 +126,9 @@ def _rows_ahead(at: _Tableau, a: int, sign: float, reach: float) -> tuple[int, f
             row, place = np.uint64(8 * first) + _trailing_zeros(bits), np.uint64(count)
             distances[place], order[place] = sign * left[row] / edge[row], row
             bits &= bits - np.uint64(1)
-            count, rise = count + (jump[row] > 0), rise + jump[row] * abs(edge[row])
+            rate = sign * side[row] * edge[row]
+            counts = (jump[row] > 0) & (rate > NEGLIGIBLE)
+            count, rise = count + counts, rise + counts * jump[row] * rate
     return count, rise
 
 

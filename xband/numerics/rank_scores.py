@@ -54,6 +54,20 @@ def weigh_by_density(logarithms: Floats, weights: Floats) -> None:
 
 
 @summing_kernel
+def weigh_scores(factors: Floats, weights: Floats) -> Floats:
+    """Weigh the (k, n) factors, with NaN in the gaps. Gives their (2, k) sums of squares and of sizes."""
+    sums = np.empty((2, len(weights)))
+    for i in range(len(weights)):
+        squares = sizes = 0.0
+        for t in range(weights.shape[1]):
+            product = factors[i, t] * weights[i, t]
+            squares, sizes = squares + product * product, sizes + abs(product)
+            factors[i, t] = product if weights[i, t] > 0 else np.nan
+        sums[0, i], sums[1, i] = squares, sizes
+    return sums
+
+
+@summing_kernel
 def share_ties(scores: Floats, tied: Bools, weights: Floats) -> None:
     """Rows on the fitted line share their scores, as tied ranks do, and the whole keeps its variance.
 

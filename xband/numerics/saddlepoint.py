@@ -27,7 +27,8 @@ class IndicatorSums(NamedTuple):
     @classmethod
     def of(cls, weights: Floats, chance: float, conditional: Bools) -> "IndicatorSums":
         """From (m, n) weights with NaN in the gaps, which it overwrites."""
-        weights.sort()
+        if not _rising(weights):  # as those of a line are
+            weights.sort()
         sums = cls(np.empty((len(weights), RUNS)), np.empty((len(weights), RUNS)), chance, conditional.copy())
         _fill(sums, weights)
         return sums
@@ -42,6 +43,15 @@ class IndicatorSums(NamedTuple):
             taken = np.where(conditional[:, None], packed, sizes * (sign * weights > 0))
             ends.append(sign * np.vecdot(weights, taken - chance * sizes))
         return np.stack(ends, axis=1)
+
+
+@summing_kernel
+def _rising(weights: Floats) -> bool:
+    rising = True
+    for i in range(len(weights)):
+        for t in range(weights.shape[1] - 1):
+            rising &= weights[i, t] <= weights[i, t + 1]
+    return rising
 
 
 @summing_kernel

@@ -162,13 +162,13 @@ class QuantileRegressionFit(GlmFit):
 
     def _inverted(self, solved: _Solved) -> _Inverted:
         from xband.numerics.least_absolute import STEEPEST, trace_quantiles
-        from xband.numerics.rank_scores import TIED, log_sizes, share_ties
+        from xband.numerics.rank_scores import TIED, log_sizes, share_ties, weigh_scores
         from xband.numerics.saddlepoint import IndicatorSums, normal_scores
 
         cells, problems, scores = solved
-        designs, q, used = cells.designs, self.estimator.quantile, cells.size > 0
+        designs, q = cells.designs, self.estimator.quantile
         held, spread = self.held[cells.at], self.spread[cells.at, None]
-        count, terms = used.sum(axis=1), (held >= 0).sum(axis=1)
+        count, terms = cells.size.sum(axis=1), (held >= 0).sum(axis=1)
         sizes = designs.times(self.coefficients[cells.at, None])[:, 0]
         tied = log_sizes(sizes, cells.y, problems.weights, self.spread[cells.at])
         directions = _directions(designs, problems.weights, sizes)
@@ -176,9 +176,8 @@ class QuantileRegressionFit(GlmFit):
         is_slope = designs.contrasts[..., 0] == 0  # so that the fit keeps the share of rows above it
         (squares, bounds), nulls = np.empty((2, *directions.shape[:2])), []
         for j in range(directions.shape[1]):
-            weights = designs.times(directions[:, j, None])[:, 0] * problems.weights
-            squares[:, j], bounds[:, j] = np.vecdot(weights, weights), np.abs(weights).sum(axis=1)
-            np.copyto(weights, np.nan, where=~used)
+            weights = designs.times(directions[:, j, None])[:, 0]
+            squares[:, j], bounds[:, j] = weigh_scores(weights, problems.weights)
             nulls.append(IndicatorSums.of(weights, 1 - q, is_slope[:, j]))
             del weights
         # The variance is that over permutations: about q (1 - q), but less where a season has few rows.
