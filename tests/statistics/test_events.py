@@ -337,5 +337,5 @@ def test_a_function_of_means_of_few_skewed_rows_keeps_the_level_of_a_map():
 def test_the_mean_of_a_slowly_varying_flow_is_not_negative():
     """Its record leaves the persistence open, so at a map's level the limits are tens of errors away."""
     flow = 700 + 180 * np.sin(np.linspace(0, 4, 60)) + np.random.default_rng(0).normal(0, 5, 60)
-    result = xb.bands(xr.DataArray(flow, dims="time"), level=0.9999)
+    result = xb.bands(xr.DataArray(flow, dims="time"), level=0.9999, replicates=10_000)
     assert result.estimate - result.critical_value * result.std_error < 0 <= result.lower
