@@ -177,22 +177,29 @@ def negative_log_likelihood(
 
 
 @summing_kernel
-def scores(y: Floats, x: Floats, density: Floats, exposure: Floats, points: Floats, scales: bool) -> Floats:
-    """(k, p, points) gradients of each point's log-likelihood, at (k, p) parameters."""
-    (k, p), length = points.shape, y.shape[1]
-    found, work = np.empty((k, p, length)), np.empty((8, min(length, RUN)))
+def scores(
+    y: Floats, x: Floats, density: Floats, exposure: Floats, points: Floats, scales: bool, directions: Floats
+) -> Floats:
+    """(k, e, points) slopes of each point's log-likelihood at (k, p) parameters, in (k, e, p) directions."""
+    (k, e, p), length = directions.shape, y.shape[1]
+    found = np.zeros((k, e, length))
+    work, gradient = np.empty((8, min(length, RUN))), np.empty((p, min(length, RUN)))
     for cell in range(k):
-        z, own, per_scale = x[cell % len(x)], density[cell], np.exp(-points[cell, LOG_SCALE])
+        z, per_scale = x[cell % len(x)], np.exp(-points[cell, LOG_SCALE])
         for top in range(0, length, RUN):
-            n = min(length - top, RUN)
-            _terms(y[cell], z, own, exposure[cell], top, n, points[cell], scales, work)
+            n, own = min(length - top, RUN), density[cell, top:]
+            _terms(y[cell], z, density[cell], exposure[cell], top, n, points[cell], scales, work)
             for i in range(n):
-                at = top + i
-                found[cell, LOCATION, at] = by_location = -per_scale * work[D_S, i]
-                found[cell, LOG_SCALE, at] = -own[at] - work[S, i] * work[D_S, i]
-                found[cell, SHAPE, at] = work[D_X, i]
+                gradient[LOCATION, i] = by_location = -per_scale * work[D_S, i]
+                gradient[LOG_SCALE, i] = -own[i] - work[S, i] * work[D_S, i]
+                gradient[SHAPE, i] = work[D_X, i]
                 for j in range(SLOPES, p):
-                    found[cell, j, at] = z[j - SLOPES, at] * (by_location * work[LEVER, i] - scales * own[at])
+                    gradient[j, i] = z[j - SLOPES, top + i] * (by_location * work[LEVER, i] - scales * own[i])
+            for row in range(e):
+                slopes = found[cell, row, top:]
+                for j in range(p):
+                    for i in range(n):
+                        slopes[i] += directions[cell, row, j] * gradient[j, i]
     return found
 
 

@@ -137,8 +137,11 @@ class PearsonFit(Fit["Pearson"]):
         # angles until uncorrelated. At r = 0 that is the regression of y on x.
         along, across = (x + y) / np.sqrt(4 + 4 * r), (x - y) / np.sqrt(4 - 4 * r)
         varies = np.abs(r) < 1 - PERFECT
-        residuals = np.where(mask > 0, np.where(varies, along - across, 0.0), np.nan)
-        weights = np.where(varies, along + across, mask)
+        residuals, weights = along - across, np.add(along, across, out=along)
+        del across
+        np.copyto(weights, mask, where=~varies)
+        residuals[:, ~varies] = 0.0
+        np.copyto(residuals, np.nan, where=mask == 0)
         linear = Influence(
             FISHER.forward(r)[None], residuals[None], weights[None], self.terms, self.estimator.slow_terms
         )

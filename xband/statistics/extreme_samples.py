@@ -31,7 +31,7 @@ class Extremes(ABC):
 
     @abstractmethod
     def residuals(self, influence: Floats) -> Floats:
-        """(e, n, k), of any size and NaN in the gaps, from the (k, e, points) influence of the points."""
+        """(e, n, k), of any size and NaN in the gaps, from the points' (k, e, points) influence, reused."""
 
 
 class BlockMaxima(Extremes):
@@ -73,7 +73,8 @@ class BlockMaxima(Extremes):
         return self.density[cells] * factor, self.exposure[cells] * factor
 
     def residuals(self, influence: Floats) -> Floats:
-        return np.where(self.present, influence.transpose(1, 2, 0), np.nan)
+        np.copyto(influence, np.nan, where=~self.present.T[:, None])
+        return influence.transpose(1, 2, 0)
 
 
 @dataclass(frozen=True, eq=False)
@@ -161,10 +162,11 @@ class Peaks(Extremes):
         self.exposure, self.lengths = totals / self.block[:, None], groups + self.count
         places = np.arange(len(cells)) - (np.cumsum(self.count) - self.count)[cells]
         self.rows, self.is_peak = (
-            np.zeros((k, self.count.max()), np.int64),
+            np.zeros((k, self.count.max()), np.int32),
             np.arange(self.count.max()) < self.count[:, None],
         )
-        self.rows[cells, places] = rows
+        self.peaked = np.zeros(present.shape, bool)  # the same peaks, among the rows
+        self.rows[cells, places], self.peaked[cells, rows] = rows, True
         self.y = np.repeat(((threshold - self.centre) / self.spread)[:, None], self.lengths.max(), axis=1)
         self.start = np.zeros((k, 3 + len(x)))
         self.start[:, 0] = self.y[:, 0]
@@ -181,13 +183,14 @@ class Peaks(Extremes):
         return density, exposure
 
     def residuals(self, influence: Floats) -> Floats:
-        groups, (cells, places) = len(self.watch.firsts), np.nonzero(self.is_peak)
+        groups = len(self.watch.firsts)
         per_year = np.nan_to_num(influence[..., :groups] / (self.exposure * self.block[:, None])[:, None])
         per_year = per_year.transpose(1, 2, 0)
         residuals = np.multiply(
             per_year[:, self.watch.groups] if groups > 1 else per_year, self.years.T, order="C"
         )
-        residuals[:, self.rows[cells, places], cells] += influence[cells, :, groups + places].T
+        for e, own in enumerate(residuals):
+            own.T[self.peaked] += influence[:, e, groups:][self.is_peak]
         if not self.present.all():
             residuals[:, ~self.present] = np.nan
         return residuals

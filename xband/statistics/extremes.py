@@ -232,9 +232,9 @@ class ExtremeFit(LikelihoodFit[Any]):
         from xband.numerics.gev import scores
 
         sample = self.sample
-        cells, scales = np.arange(len(self.point)), self.estimator.scales
+        cells, directions = np.arange(len(self.point)), np.ascontiguousarray(peak.directions)
         residuals = sample.residuals(
-            peak.directions @ scores(sample.y, sample.x, *sample.weights(cells), self.point, scales)
+            scores(sample.y, sample.x, *sample.weights(cells), self.point, self.estimator.scales, directions)
         )
         count = len(sample.present) if sample.present.all() else sample.present.sum(axis=0)
         size = peak.std_error * np.sqrt(count * (count - 1) / sums_of_squares(residuals, sample.present))

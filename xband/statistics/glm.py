@@ -12,7 +12,7 @@ from xband.core import Argument, Estimator, Fit, Floats, Influence, Source
 from xband.families import NAMED
 from xband.families.noise_fit import fit_noise
 from xband.numerics.deferred import deferred
-from xband.numerics.threads import spans
+from xband.numerics.threads import slices
 from xband.statistics import events
 from xband.statistics.cell_designs import CellDesigns
 from xband.statistics.glm_likelihood import BATCH_VALUES, GlmCells, GlmLikelihood, WrittenDesign
@@ -74,35 +74,33 @@ class GlmFit(Fit["GeneralisedLinear"]):
 
     def _cells(self, *, singly: bool = False) -> Iterator[GlmCells]:
         values, design = self.values, self.estimator.design
-        usable = True if design.usable is None else design.usable
         most = self.batch_values
         if self.estimator.fields:  # each cell then holds columns of its own, and a copy
             most = min(most, options.current().block_bytes // (16 * design.terms))
-        for span in spans(values.shape[2], 1 if singly else most // values.shape[1]):
-            at = slice(span.start, span.stop)
-            channels = np.ascontiguousarray(values[..., at].transpose(0, 2, 1))
-            size, weights = self._sizes_and_weights(channels)
-            fields = channels[1 : 1 + self.estimator.fields]
-            if self.estimator.derive is not None:
-                fields = self.estimator.derive(list(fields.mT)).mT
-            used = (
-                usable & ~np.isnan(channels[0]) & ~np.isnan(fields).any(axis=0) & (size > 0) & (weights > 0)
-            )
-            inside = [(channels[0] > 0).T, (channels[0] < size).T][: FAMILIES[self.estimator.family]]
-            seasons = design.season.in_cells(used.T, inside, channels[0].T)
-            designs = CellDesigns.of(
-                design, self.estimator.contrasts, fields, seasons, self.estimator.nuisance
-            )
-            exposure, used = np.where(used, size, np.nan) if seasons.ends.any() else None, seasons.used.T
-            y = channels[0] if used.all() else np.where(used, channels[0], 0.0)
-            yield GlmCells(
-                designs,
-                np.require(y, requirements=["C", "W"]),
-                np.ascontiguousarray(np.where(used, size, 0.0)),
-                np.ascontiguousarray(np.fmax(weights, 0.0)),
-                at,
-                exposure,
-            )
+        return map(self._cells_at, slices(values.shape[2], 1 if singly else most // values.shape[1]))
+
+    def _cells_at(self, at: slice) -> GlmCells:
+        design = self.estimator.design
+        usable = True if design.usable is None else design.usable
+        channels = np.ascontiguousarray(self.values[..., at].transpose(0, 2, 1))
+        size, weights = self._sizes_and_weights(channels)
+        fields = channels[1 : 1 + self.estimator.fields]
+        if self.estimator.derive is not None:
+            fields = self.estimator.derive(list(fields.mT)).mT
+        used = usable & ~np.isnan(channels[0]) & ~np.isnan(fields).any(axis=0) & (size > 0) & (weights > 0)
+        inside = [(channels[0] > 0).T, (channels[0] < size).T][: FAMILIES[self.estimator.family]]
+        seasons = design.season.in_cells(used.T, inside, channels[0].T)
+        designs = CellDesigns.of(design, self.estimator.contrasts, fields, seasons, self.estimator.nuisance)
+        exposure, used = np.where(used, size, np.nan) if seasons.ends.any() else None, seasons.used.T
+        y = channels[0] if used.all() else np.where(used, channels[0], 0.0)
+        return GlmCells(
+            designs,
+            np.require(y, requirements=["C", "W"]),
+            np.ascontiguousarray(np.where(used, size, 0.0)),
+            np.ascontiguousarray(np.fmax(weights, 0.0)),
+            at,
+            exposure,
+        )
 
     def _check(self) -> None:
         y, (size, weights) = self.values[0], (a.T for a in self._sizes_and_weights(self.values.mT))

@@ -175,9 +175,9 @@ class _PoolsFit(Fit["PersonTime"]):
             cells = np.flatnonzero(eventless[pool] & (self.sizes[pool] > 0))
             y[events.middle_rows((pools == pool)[:, None] & self.used[:, cells]), cells] = 1.0
         means, slopes = self._means(y), np.nan_to_num(slopes, posinf=0.0)
-        deviation = np.sqrt(means)
         std_error = np.sqrt(np.einsum("epk,pk->ek", slopes**2, _totals(pools, y)))
-        residuals = np.where(means > 0, (y - means) / deviation, np.nan)
+        residuals, deviation = np.where(means > 0, y - means, np.nan), np.sqrt(means, out=means)
+        residuals /= deviation
         terms, dof = np.maximum(np.count_nonzero(_totals(self.estimator.strata, y), axis=0), 1), None
         if self.estimator.knows_variance and self.estimator.has_repeats:
             real = np.where(eventless[pools], np.nan, residuals)
