@@ -242,3 +242,10 @@ def test_a_long_series_walks_on_few_rows_to_the_same_band(kind, monkeypatch):
     thinned = xb.bands(series(y), statistic, **ALONE)
     monkeypatch.setattr(least_absolute, "CACHED", np.inf)
     xr.testing.assert_allclose(thinned, xb.bands(series(y), statistic, **ALONE), rtol=1e-7, atol=1e-10)
+
+
+def test_limits_among_ties_do_not_follow_rounding():
+    data = series(np.random.default_rng(0).normal(size=(30, 200)).round() + 10)
+    statistic, limits = xb.Trend(quantile=0.8, level=True), ["pointwise_lower", "pointwise_upper"]
+    plain, scaled = (xb.bands(data * size, statistic, **ALONE)[limits] / size for size in (1.0, 1.1))
+    xr.testing.assert_allclose(plain, scaled, rtol=1e-6, atol=1e-9)

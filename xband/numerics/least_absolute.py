@@ -24,6 +24,7 @@ borrowing_kernel = partial(_compile, _nrt=False)  # it makes no array, so it nee
 JITTER = 1e-10  # of the residuals, so that ties cannot halt the walk
 WEIGHT_JITTER = 1e-7  # picks one of several equally good fits, which rounding would otherwise do
 NEGLIGIBLE = 1e-10  # a slope of the loss, or an entry of an edge
+SAME = 1e-12  # of a value: ties give it to several vertices but for rounding, which must not tilt the profile
 PAST_TIES = 1e-6  # a move of the fit that is large against the jitter, and small against the data
 # The loss has a steepest slope, which only outliers decide. A pull stays within this share of it.
 STEEPEST = 0.95
@@ -584,7 +585,9 @@ def _trace(
             _pull(at, row, wanted, 0.0)
             if _settle(at, row, problems, i, jitters, thin):
                 # The row may stay held, if the loss has just that slope at zero.
-                found[knot] = _contrast(at, y, j, offset, thin)[0] if at.side[row] else 0.0
+                value = _contrast(at, y, j, offset, thin)[0] if at.side[row] else 0.0
+                last = found[knot - 1] if knot else estimate
+                found[knot] = last if abs(value - last) <= SAME * abs(last) else value
             else:
                 found[knot] = np.nan
                 if thin is not None:

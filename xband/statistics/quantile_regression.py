@@ -161,7 +161,7 @@ class QuantileRegressionFit(GlmFit):
         return _Solved(cells, problems, fit_quantiles(problems, self.held[cells.at].copy())[2])
 
     def _inverted(self, solved: _Solved) -> _Inverted:
-        from xband.numerics.least_absolute import STEEPEST, trace_quantiles
+        from xband.numerics.least_absolute import SAME, STEEPEST, trace_quantiles
         from xband.numerics.rank_scores import TIED, log_sizes, share_ties, weigh_scores
         from xband.numerics.saddlepoint import IndicatorSums, normal_scores
 
@@ -202,6 +202,8 @@ class QuantileRegressionFit(GlmFit):
         anchored = is_slope[..., None] & (np.abs(roots[..., KNOTS - 2]) >= LEAST_ANCHOR)
         needed = KNOTS - anchored if self.estimator.traces_profile else np.ones(anchored.shape, np.int64)
         values = trace_quantiles(problems, held, slopes, bounds * known, needed) * spread[..., None, None]
+        middle = estimate[..., None, None]
+        values = np.where(np.abs(values - middle) <= SAME * np.abs(middle), middle, values)
         roots = np.where(slopes == asked, roots, roots_of(slopes * (slopes != asked)))
         roots[..., :KNOTS] = np.maximum.accumulate(np.abs(roots[..., :KNOTS]), axis=-1) * [[-1.0], [1.0]]
         profile = _profile(roots, values, estimate, is_slope)
