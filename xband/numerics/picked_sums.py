@@ -54,20 +54,25 @@ def block_totals(values: Floats, starts: Ints, size: int, edges: Ints) -> Floats
     whole, rest = divmod(n, size)
     width = min(k, LANES)
     totals, lanes = np.empty((count, len(edges) - 1, k)), np.empty(LANES)
-    running = np.zeros((n + size + 1, width))
+    cut_short = np.empty((count if rest else 0, width))
     # Rows start on cache lines, and a narrow last row can be read as a whole vector.
-    buffer = np.zeros(n * width + 2 * LANES)
+    buffer = np.zeros((n + size + 1) * width + 2 * LANES)
     table = buffer[-np.int64(buffer.ctypes.data) % 64 // 8 :]
+    # The table holds running sums at first, and then their differences, which are the blocks' sums.
+    running, ahead = table[: (n + size + 1) * width].reshape(-1, width), size * width
     for first in range(0, k, LANES):
-        used = min(LANES, k - first)
+        used, running[0] = min(LANES, k - first), 0.0
         for t in range(n + size):
             row, before, after = values[t if t < n else t - n, first:], running[t], running[t + 1]
             for j in range(used):
                 after[j] = before[j] + row[j]
-        flat = running.reshape(-1)
-        later = flat[size * width :]
-        for i in range(n * width):
-            table[i] = later[i] - flat[i]
+        for b in range(len(cut_short)):
+            own, before, after = cut_short[b], running[starts[b, -1]], running[starts[b, -1] + rest]
+            for j in range(used):
+                own[j] = after[j] - before[j]
+        for top in range(0, n * width, ahead):  # pieces that do not overlap what they read are vectorised
+            for i in range(np.uint64(top), np.uint64(min(top + ahead, n * width))):
+                table[i] = table[i + np.uint64(ahead)] - table[i]
         for b in range(count):
             for part in range(len(edges) - 1):
                 total = totals[b, part, first:]
@@ -78,14 +83,10 @@ def block_totals(values: Floats, starts: Ints, size: int, edges: Ints) -> Floats
                     _sum_rows(lanes, table, width, starts, low, high)
                     for j in range(used):
                         total[j] = lanes[j]
-        for b in range(count if rest else 0):
-            total, before, after = (
-                totals[b, -1, first:],
-                running[starts[b, -1]],
-                running[starts[b, -1] + rest],
-            )
+        for b in range(len(cut_short)):
+            total, own = totals[b, -1, first:], cut_short[b]
             for j in range(used):
-                total[j] += after[j] - before[j]
+                total[j] += own[j]
     return totals
 
 
