@@ -149,6 +149,7 @@ class _TextbookErrors(ErrorModel):
         for some in max(batches(influence.weights), batches(influence.residuals), key=len):
             series, order = self._series(influence, some)
             variance[some], dof[some], scores, details[:, some] = self._measure(series, influence)
+            del series
             if order is not None:  # back to the steps that the other cells have
                 np.put_along_axis(scores, order, scores[:, : order.shape[1]].copy(), axis=1)
             curves[some] = self._folded(scores).mT
@@ -177,7 +178,7 @@ class _TextbookErrors(ErrorModel):
 
     @cached_property
     def _signs(self) -> Floats:
-        return FOLDING.signs(range(1), self.length).T
+        return FOLDING.signs(range(1), self.length).T.astype(np.int8)
 
     def _folded(self, scores: Floats) -> Floats:
         if self.length == self.factors:
