@@ -14,7 +14,7 @@ TIE = 1e-9  # of a step: discrete draws this near to a limit lie on it, however 
 
 
 @llvm_for(lambda bits: (int(bits) & -int(bits)).bit_length() - 1)
-def _trailing_zeros(typing: Any, bits: Any) -> Any:
+def trailing_zeros(typing: Any, bits: Any) -> Any:
     return bits(bits), lambda context, builder, _, args: builder.cttz(args[0], cgutils.false_bit)
 
 
@@ -87,7 +87,7 @@ def log_excesses(draws: Floats, limits: Floats, steps: Floats) -> tuple[Floats, 
         for top in range(0, len(draws), WORD):
             for j, bits in enumerate(_mark_outside(draws, top, first, limits[0], limits[1]), first):
                 while bits:
-                    draw = draws[top + np.int64(_trailing_zeros(bits)), j]
+                    draw = draws[top + np.int64(trailing_zeros(bits)), j]
                     bits &= bits - np.uint64(1)
                     side = int(draw > limits[1, j])
                     beyond = abs(draw - limits[side, j]) / steps[side, j]
@@ -138,7 +138,7 @@ def gather_tails(draws: Floats, low: Floats, high: Floats, room: int) -> tuple[F
             for j, bits in enumerate(_mark_outside(draws, top, first, low, high), first):
                 held = counts[j]
                 while bits and held < room:
-                    found[j, held] = draws[top + np.int64(_trailing_zeros(bits)), j]
+                    found[j, held] = draws[top + np.int64(trailing_zeros(bits)), j]
                     bits &= bits - np.uint64(1)
                     held += 1
                 counts[j] = held

@@ -272,6 +272,14 @@ def kernel(function: F) -> F:
     return _compile(function)
 
 
+def borrowing_kernel(function: F) -> F:
+    """A kernel that makes no array and returns none, nor do those that it calls, so it counts no references.
+
+    Each count is atomic, and those of a tuple of arrays can cost more than a short loop.
+    """
+    return _compile(function, _nrt=False)
+
+
 def summing_kernel(function: F) -> F:
     """A kernel whose sums may be reordered, so that they vectorise. NaN and infinity keep their meaning."""
     return _compile(function, fastmath={"reassoc", "contract", "nsz", "arcp"})

@@ -9,17 +9,14 @@ A long series walks on the rows near its fit, and is checked against the rest.
 
 import math
 from collections.abc import Iterator
-from functools import partial
 from typing import NamedTuple, TypeAlias, cast
 
 import numpy as np
 from numpy.typing import NDArray
 
 from xband.numerics.arrays import Bools, Floats, Ints
-from xband.numerics.draw_summaries import _trailing_zeros
-from xband.numerics.jit import _compile, kernel, summing_kernel
-
-borrowing_kernel = partial(_compile, _nrt=False)  # it makes no array, so it need count no references
+from xband.numerics.draw_summaries import trailing_zeros
+from xband.numerics.jit import borrowing_kernel, kernel, summing_kernel
 
 JITTER = 1e-10  # of the residuals, so that ties cannot halt the walk
 WEIGHT_JITTER = 1e-7  # picks one of several equally good fits, which rounding would otherwise do
@@ -124,7 +121,7 @@ def _rows_ahead(at: _Tableau, a: int, sign: float, reach: float) -> tuple[int, f
         for word in range(8):  # the product gathers eight bytes into eight bits
             bits |= words[np.uint64(first + word)] * _GATHER >> np.uint64(56) << np.uint64(8 * word)
         while bits:
-            row, place = np.uint64(8 * first) + _trailing_zeros(bits), np.uint64(count)
+            row, place = np.uint64(8 * first) + trailing_zeros(bits), np.uint64(count)
             distances[place], order[place] = sign * left[row] / edge[row], row
             bits &= bits - np.uint64(1)
             rate = sign * side[row] * edge[row]
