@@ -78,9 +78,7 @@ class ResidualNoise:
         check_block_length(block_length, source.axis.length)
         if isinstance(block_length, str):
             sample = engine.read_sample(source.unpack()[0], SAMPLE_CELLS).read()[0]
-            block_length = shared_length(
-                block_lengths(sample, source.axis.slots, "moving"), source.axis.length
-            )
+            block_length = shared_length(block_lengths(sample, self._axis.slots, "moving"), self._axis.length)
         self.block_length: int = int(block_length)
 
     def __repr__(self) -> str:

@@ -38,7 +38,7 @@ class Gaps:
         rows[..., :n], rows[..., n:] = own.mT, 0.0
         if self.counts.min(initial=n) < n:
             _close_up(rows, np.ascontiguousarray(self.present))
-        return rows
+        return rows[..., :width].copy() if 0 < width < n else rows
 
 
 @kernel

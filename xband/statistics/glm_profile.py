@@ -202,7 +202,11 @@ class FittedCells:
             profiles.std_error[separated] = spacing[separated]
             profiles.model_share[separated] = model_share(np.ones(1))
             even = np.nan_to_num(spacing / np.linalg.norm(residuals, axis=1, keepdims=True), posinf=0.0)
-        residuals[~used], times = np.nan, self.likelihood.times
+        # The weights outlive the fit, and a long one's rows must not be held with them.
+        residuals[~used], times = (
+            np.nan,
+            (self.likelihood if self.likelihood.written else self.cells.designs).times,
+        )
 
         def weights(some: slice, at: slice) -> Floats:
             part = times(solved[:, some], at)

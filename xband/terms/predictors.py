@@ -254,9 +254,9 @@ def elapsed(axis: Axis, per: str, power: int = 0) -> tuple[Floats, str]:
     if axis.calendar is not None and per in _DAYS:
         return axis.calendar.days / _DAYS[per], derived(power, per)
     unit = (axis.unit or "").lower().removesuffix("s")
-    if unit in _IN_YEARS:
+    if unit in _IN_YEARS and unit != per:
         return axis.position * (_IN_YEARS[unit] / _IN_YEARS[per]), derived(power, per)
-    if per == axis.name.lower():
+    if unit in _IN_YEARS or per == axis.name.lower():
         return axis.position, derived(power, per)
     if per not in _YEARS or (per != "year" and axis.name.lower() in _IN_YEARS.keys() - {"year"}):
         raise ValueError(

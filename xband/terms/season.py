@@ -137,8 +137,8 @@ class CellSeasons:
 
 def _totals(values: Floats, codes: Ints, count: int) -> Floats:
     """(count, m) sums of the rows of (n, m) values that share a code."""
-    rows = len(codes)
-    members = scipy.sparse.csc_array((np.ones(rows), codes, np.arange(rows + 1)), (count, rows))
+    rows, edges = len(codes), np.arange(len(codes) + 1, dtype=np.int32)
+    members = scipy.sparse.csc_array((np.ones(rows), codes, edges), (count, rows))
     return np.asarray(members @ values)
 
 

@@ -137,8 +137,8 @@ class NoiseModel(ErrorModel):
 
         def of_piece(span: range) -> Examined:
             own = cells[span.start : span.stop]
-            values = block.read_cells(own) if block.cells > 1 else block.read()[..., own]
-            return examine(BlockFit.of(self.estimator, values), own, self.reader())
+            read = block.read_cells if block.cells > 1 else lambda cells: block.read()[..., cells]
+            return examine(BlockFit.of(self.estimator, read(own)), own, self.reader())
 
         return thread_map(of_piece, spans(len(cells), size), self.cell_bytes)
 

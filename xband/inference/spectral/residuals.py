@@ -157,8 +157,10 @@ def examine(screened: BlockFit, cells: Ints, reader: "Reader") -> Examined:
     if linear.profile is not None:
         described[linear.profile.key] = linear.profile.table
     described["dof"] = None if linear.dof is None else np.broadcast_to(linear.dof, linear.estimate.shape)
+    fitted, linear = screened.kept, replace(linear, dispersions=None)
+    del screened  # a fit holds several arrays along the rows, and its influence needs few of them
     kinds = list(_kinds(linear, own_status, kept, reader))
-    status[:, screened.kept] = own_status
+    status[:, fitted] = own_status
     return Examined(status, kept, {k: v for k, v in described.items() if v is not None}, kinds)
 
 
