@@ -100,8 +100,8 @@ def test_a_gap_is_the_same_as_an_absent_stamp(daily, months, ends, share, family
         for data in (masked, masked.dropna("time"))
     )
     for name in "estimate", "std_error", "dof", "status":
-        # Leap days put the year's start hours apart, which moves a limit near zero as much as any other.
-        close(one[name], other[name], rtol=1e-4, atol=1e-4 * float(other.std_error.fillna(0).max()))
+        # Leap days put the year's start up to 18 hours apart, which is 0.002 of a year.
+        close(one[name], other[name], rtol=2e-3, atol=2e-3 * float(other.std_error.fillna(0)))
 
 
 @pytest.mark.parametrize("time", [MONTHS, DAYS[::5]], ids=["months", "pentads"])
