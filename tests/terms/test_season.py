@@ -3,7 +3,7 @@ import pandas as pd
 import pytest
 import statsmodels.api as sm
 import xarray as xr
-from hypothesis import given, settings
+from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
 import xband as xb
@@ -81,6 +81,7 @@ def test_a_level_counts_each_season_once_however_often_it_was_seen():
 
 
 @settings(max_examples=25, deadline=None, derandomize=True)
+@example(daily=False, months={8}, ends=(0.0, 0.551), share=1, family="gaussian")  # half of its values tie
 @given(
     daily=st.booleans(),
     months=st.sets(st.integers(1, 12), min_size=1),

@@ -15,12 +15,13 @@ from xband.numerics.jit import kernel
 def majorities(y: Floats) -> Floats:
     """(3, k): the least value, the greatest, and one that half of the rows share, or NaN.
 
-    The candidates are the least, and the winner of Boyer and Moore's vote.
+    The candidates are the least, and the winner of Boyer and Moore's vote. That needs more than half, since
+    at exactly half the winner depends on the order of the rows and their gaps.
     """
     count, least, greatest = count_and_range(y)
     leader, votes, at_least = _vote(y, least)
     half = np.maximum(count / 2, 2)
-    atom = np.where(at_least >= half, least, np.where(votes >= half, leader, np.nan))
+    atom = np.where(at_least >= half, least, np.where((votes >= half) & (2 * votes > count), leader, np.nan))
     return np.array([least, greatest, atom])
 
 
