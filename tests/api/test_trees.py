@@ -34,7 +34,9 @@ def test_each_node_has_its_own_result(tmp_path):
 def test_a_tree_of_results_goes_on_to_other_functions():
     with no_compute():
         band = xb.interval(result=xb.bootstrap(TREE.chunk(lat=2), "mean", **RUN))
-    assert_same(band["observed"].upper, xb.interval(xb.bootstrap(TREE["observed"].ds, "mean", **RUN)).upper)
+    assert_same(
+        band["observed"].upper, xb.interval(xb.bootstrap(TREE["observed"].dataset, "mean", **RUN)).upper
+    )
     assert list(band.xband.table().node.unique()) == LEAVES
     assert TREE.xband.block_length()["models/a"].block_length.shape == (1, 4, 5)
     with pytest.raises(TypeError, match="DataTree"):

@@ -87,7 +87,7 @@ def test_a_peak_is_fitted_wherever_its_origin(origin, observation):
 
     def band(zero):
         model = xb.Model(peak, {"height": 80, "centre": zero + 26, "width": 18}, observation=observation)
-        return xb.bands(series(y, zero + t), model, **ALONE)[["estimate", "lower", "upper"]].to_array()
+        return xb.bands(series(y, zero + t), model, **ALONE)[["estimate", "lower", "upper"]].to_dataarray()
 
     close(band(origin) - [0, origin, 0], band(0), rtol=1e-3)
     if observation is None:

@@ -46,7 +46,7 @@ class Rate:
     --------
     >>> cases = xr.DataArray([8], dims="age")
     >>> rate = xb.bands(cases, xb.Rate(2000, per=1000), dim="age", seed=0)
-    >>> rate[["estimate", "lower", "upper"]].to_array().values.round(2)
+    >>> rate[["estimate", "lower", "upper"]].to_dataarray().values.round(2)
     array([4.  , 1.73, 7.88])
     """
 
