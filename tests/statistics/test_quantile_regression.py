@@ -229,7 +229,7 @@ def test_a_clear_trend_is_found_on_a_map_of_short_records():
 
 @pytest.mark.parametrize("kind", ["plain", "steep", "ties", "rain", "rare"])
 def test_a_long_series_walks_on_few_rows_to_the_same_band(kind, monkeypatch):
-    from xband.numerics import least_absolute
+    from xband.numerics import quantile_fits
 
     rng, n = np.random.default_rng(0), 24_000
     y, own = rng.normal(size=(2, n, 2))
@@ -238,9 +238,9 @@ def test_a_long_series_walks_on_few_rows_to_the_same_band(kind, monkeypatch):
     shared = np.arange(n) % (5000 if kind == "rare" else 2) == 0
     predictors = {"own": series(own), "shared": series(1.0 * shared)}
     statistic = xb.Regression(predictors, weights=series(rng.integers(0, 4, n) + 1.0 * shared), quantile=0.8)
-    assert next(least_absolute._thinnings(n, 3)) is not None
+    assert next(quantile_fits._thinnings(n, 3)) is not None
     thinned = xb.bands(series(y), statistic, **ALONE)
-    monkeypatch.setattr(least_absolute, "CACHED", np.inf)
+    monkeypatch.setattr(quantile_fits, "CACHED", np.inf)
     xr.testing.assert_allclose(thinned, xb.bands(series(y), statistic, **ALONE), rtol=1e-7, atol=1e-10)
 
 

@@ -20,7 +20,7 @@ from xband.statistics.glm_likelihood import GlmCells
 from xband.statistics.least_squares import solve_contrasts
 
 if TYPE_CHECKING:
-    from xband.numerics.least_absolute import QuantileProblems
+    from xband.numerics.quantile_fits import QuantileProblems
 
 KNOTS = 4  # are traced on each side of the estimate. One more is at zero, and one lies further out:
 FURTHER = 4.0  # by this many times the last one's distance
@@ -66,7 +66,7 @@ class QuantileRegressionFit(GlmFit):
     batch_values = 2**19  # a batch takes more calls of NumPy, and fewer passes over its rows
 
     def solve(self) -> Floats:
-        from xband.numerics.least_absolute import fit_quantiles
+        from xband.numerics.quantile_fits import fit_quantiles
         from xband.numerics.rank_scores import centre_and_spread
 
         (estimands, terms), cells = self.estimator.contrasts.shape, self.values.shape[2]
@@ -96,7 +96,7 @@ class QuantileRegressionFit(GlmFit):
         self, cells: GlmCells, contrasts: Floats, weights: Floats | float = 1.0
     ) -> "QuantileProblems":
         """With values from their own quantile, in units of their spread."""
-        from xband.numerics.least_absolute import QuantileProblems
+        from xband.numerics.quantile_fits import QuantileProblems
 
         designs, centre, spread = cells.designs, self.centre[cells.at, None], self.spread[cells.at, None]
         shared, weights, y = designs.shared, weights * cells.weights * cells.size, cells.y - centre
@@ -117,7 +117,7 @@ class QuantileRegressionFit(GlmFit):
         )
 
     def reweighted(self, weights: Floats) -> Floats:
-        from xband.numerics.least_absolute import fit_quantiles
+        from xband.numerics.quantile_fits import fit_quantiles
 
         self._check()
         draws = []
@@ -155,13 +155,14 @@ class QuantileRegressionFit(GlmFit):
         )
 
     def _solved(self, cells: GlmCells) -> _Solved:
-        from xband.numerics.least_absolute import fit_quantiles
+        from xband.numerics.quantile_fits import fit_quantiles
 
         problems = self._problems(cells, cells.designs.contrasts)
         return _Solved(cells, problems, fit_quantiles(problems, self.held[cells.at].copy())[2])
 
     def _inverted(self, solved: _Solved) -> _Inverted:
-        from xband.numerics.least_absolute import SAME, STEEPEST, trace_quantiles
+        from xband.numerics.least_absolute import STEEPEST
+        from xband.numerics.quantile_fits import SAME, trace_quantiles
         from xband.numerics.rank_scores import TIED, log_sizes, share_ties, weigh_scores
         from xband.numerics.saddlepoint import IndicatorSums, normal_scores
 
